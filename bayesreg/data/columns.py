@@ -1,0 +1,156 @@
+"""The columns of one chunk as checked arrays: numbers, dates as days, and categories."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.cells import TextColumn, locate
+from bayesreg.errors import InputError, listing
+from bayesreg.model.expression import normal_text
+
+NUMBER, DATE, TEXT = "number", "date", "text"
+
+
+class Labels(NamedTuple):
+    """Categories: `codes` index `levels`, with −1 for missing. `declared` levels keep their order."""
+
+    codes: np.ndarray
+    levels: list[Any]
+    declared: bool = False
+
+    def take(self, rows: np.ndarray) -> "Labels":
+        return self._replace(codes=self.codes[rows])
+
+    def in_use(self) -> "Labels":
+        """Without the levels that no row has."""
+        used = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        codes = np.append(np.cumsum(used) - 1, -1)[self.codes]
+        return Labels(codes, [level for level, keep in zip(self.levels, used) if keep], self.declared)
+
+    def codes_among(self, levels: Sequence[Any]) -> np.ndarray:
+        """Each row's position in `levels`, or −1."""
+        position = {level_key(level): at for at, level in enumerate(levels)}
+        return np.array([position.get(level_key(level), -1) for level in self.levels] + [-1])[self.codes]
+
+
+def level_key(level: Any) -> str:
+    """One key for 1, 1.0 and "1", which is how a level differs between a frame and a file."""
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def sorted_levels(levels: Iterable[Any]) -> list[Any]:
+    distinct = list({level_key(level): level for level in levels}.values())
+    return sorted(distinct, key=lambda level: (1, 0, level) if isinstance(level, str) else (0, level, ""))
+
+
+def _plain(level: Any) -> Any:
+    """A level that JSON can hold."""
+    if isinstance(level, np.generic):
+        level = level.item()
+    if isinstance(level, int) or (isinstance(level, float) and math.isfinite(level)):
+        return level
+    return normal_text(level).removesuffix(" 00:00:00")
+
+
+def as_labels(column: Any, name: str) -> Labels:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        values, declared = column.array, True
+    elif column.dtype.kind in "OSUT":
+        values, declared = TextColumn(column, name).labels(), False
+    else:
+        codes, distinct = pd.factorize(column)
+        return Labels(codes, [_plain(level) for level in distinct.tolist()])
+    return Labels(values.codes.astype(np.intp), [_plain(v) for v in values.categories.tolist()], declared)
+
+
+def _days(values: Any) -> np.ndarray:
+    if values.dtype.kind == "M":
+        stamps = pd.DatetimeIndex(values)
+        values = (stamps.tz_convert(None) if stamps.tz else stamps).to_numpy() - np.datetime64(0, "s")
+    return np.asarray(values) / np.timedelta64(1, "D")
+
+
+def as_values(column: pd.Series, name: str, expected: str | None = None) -> tuple[str, Any]:
+    """A column's kind, and its floats or its labels."""
+    code = column.dtype.kind
+    values: Any = column
+    if expected == TEXT or (expected is None and isinstance(column.dtype, pd.CategoricalDtype)):
+        return TEXT, as_labels(column, name)
+    if code == "c":
+        raise InputError(f"Column {name!r} holds complex numbers. Fit the real and imaginary parts apart.")
+    if isinstance(column.dtype, pd.PeriodDtype):
+        values = column.dt.to_timestamp()
+    elif code not in "fiubMm":
+        values = TextColumn(column, name).values(must_be_numbers=expected == NUMBER)
+        if isinstance(values, pd.Categorical) and expected is None:
+            return TEXT, as_labels(column, name)
+    if values.dtype.kind in "Mm":
+        kind, floats = (DATE if values.dtype.kind == "M" else NUMBER), _days(values)
+    elif values.dtype.kind in "fiub":
+        plain = isinstance(values.dtype, np.dtype)
+        floats = (
+            np.asarray(values.values if values is column else values, float)
+            if plain
+            else values.to_numpy(float, na_value=np.nan)
+        )
+        kind = NUMBER
+    else:
+        kind, floats = TEXT, np.zeros(1)
+    if expected not in (None, kind) and not np.isnan(floats).all():
+        raise InputError(f"Column {name!r} must hold {expected}s here, but it holds {kind} values.")
+    return expected or kind, floats
+
+
+class Columns(NamedTuple):
+    """The complete rows of a chunk. `kept` marks them among all its rows, if any were left out."""
+
+    values: dict[str, Any]
+    labels: dict[str, Labels]
+    kinds: dict[str, str]
+    index: pd.Index
+    kept: np.ndarray | None = None
+
+
+def read_columns(
+    frame: pd.DataFrame, kinds: Mapping[str, str | None], labelled: Iterable[str], drop_missing: bool
+) -> Columns:
+    """Read columns as values of the given kinds (None finds out), and the `labelled` ones as categories."""
+    values, found = {}, {}
+    for name, expected in kinds.items():
+        found[name], values[name] = as_values(frame[name], name, expected)
+    labels = {name: as_labels(frame[name], name) for name in labelled}
+    labels |= {name: column for name, column in values.items() if isinstance(column, Labels)}
+    return complete_rows(Columns(values, labels, found, frame.index), drop_missing)
+
+
+def complete_rows(columns: Columns, drop_missing: bool) -> Columns:
+    """Refuse infinities, and refuse or drop missing values."""
+    gaps = {
+        name: labels.codes < 0 for name, labels in columns.labels.items() if labels.codes.min(initial=0) < 0
+    }
+    for name, column in columns.values.items():
+        if not isinstance(column, Labels) and not np.isfinite(column).all():
+            if np.isinf(column).any():
+                where = locate(columns.index, np.flatnonzero(np.isinf(column)))
+                raise InputError(f"Column {name!r} is infinite in {where}. Correct or remove those values.")
+            gaps[name] = np.isnan(column)
+    if not gaps:
+        return columns
+    if not drop_missing:
+        places = [f"{name!r} in {locate(columns.index, np.flatnonzero(gap))}" for name, gap in gaps.items()]
+        more = f"; and in {listing(list(gaps)[8:])}" if len(gaps) > 8 else ""
+        raise InputError(
+            f"Values are missing: {'; '.join(places[:8])}{more}. Fill them in, or leave those rows out with "
+            'missing="drop" (--missing drop).'
+        )
+    kept = ~np.logical_or.reduce(list(gaps.values()))
+    return Columns(
+        {name: c.take(kept) if isinstance(c, Labels) else c[kept] for name, c in columns.values.items()},
+        {name: labels.take(kept) for name, labels in columns.labels.items()},
+        columns.kinds,
+        columns.index[kept],
+        kept,
+    )

@@ -1,0 +1,241 @@
+"""A model's data, opened: its basis, and its rows whole or in chunks."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.arrays import ArrayBasis, array_rows, as_matrix, split_pair
+from bayesreg.data.basis import ROW_NOISE, FormulaBasis
+from bayesreg.data.columns import NUMBER, TEXT, as_values
+from bayesreg.data.learning import NO_ROWS, Learner
+from bayesreg.data.rows import Rows, one_for_each_row, precision_weights
+from bayesreg.data.sources import (
+    Chunks,
+    InMemory,
+    Source,
+    is_file,
+    is_frame,
+    open_source,
+    require_columns,
+    slices,
+)
+from bayesreg.errors import InputError
+from bayesreg.model import expression
+from bayesreg.model.linear import FLAT, Linear
+from bayesreg.model.nonlinear import Nonlinear
+from bayesreg.model.resolved import right_side
+
+type Model = Linear | Nonlinear
+type Basis = FormulaBasis | ArrayBasis
+
+_CELLS_AT_ONCE = 100_000_000
+_ONE_PASS_HINT = (
+    " An iterator can be read only once, so the levels came from its first chunk. "
+    "List them in the formula, as in C(g, levels=['a', 'b'])."
+)
+
+
+class Dataset:
+    """`held` is what a fit keeps in order to find its rows again: a reference, and None for chunks."""
+
+    def __init__(self, basis: Basis, rows: Rows, held: Any) -> None:
+        self.basis, self.rows, self.held = basis, rows, held
+        self.rereadable = True
+
+    def fold[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """Apply `work` to the rows of each chunk, and merge the results."""
+        if not len(self.rows):
+            raise InputError(NO_ROWS)
+        return work(self.rows)
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The predictors of the rows in use, as the user gave them."""
+        return pd.DataFrame(self.rows.X, self.rows.labels, list(self.basis.columns), copy=False)
+
+
+def _work_on_chunk(basis: FormulaBasis, drop_missing: bool, hint: str, work: Any, frame: pd.DataFrame) -> Any:
+    return work(basis.rows(basis.read(frame, drop_missing), unseen_hint=hint))
+
+
+class TableDataset(Dataset):
+    basis: FormulaBasis
+
+    def __init__(
+        self, basis: FormulaBasis, source: Source, drop_missing: bool, learn: bool, held: Any
+    ) -> None:
+        self.basis, self.source, self.drop_missing = basis, source, drop_missing
+        self.rereadable, self.held = source.rereadable, None if source.frame is None else held
+        self.names = list(dict.fromkeys(sum(basis.uses(fitting=True), [])))
+        sample = source.sample(self.names)
+        if sample is None:
+            raise InputError(NO_ROWS)
+        self.first = basis.read(sample, drop_missing)
+        if source.frame is not None and not len(self.first.index):
+            raise InputError(NO_ROWS)
+        if learn:
+            basis.kinds = self.first.kinds
+            Learner(basis, source, self.first, drop_missing).learn()
+        self.hint = _ONE_PASS_HINT if learn and not source.rereadable else ""
+
+    @cached_property
+    def rows(self) -> Rows:  # type: ignore[override]
+        assert self.source.frame is not None
+        return self.basis.rows(self.first)
+
+    def fold[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        source, width = self.source, len(self.basis.columns)
+        if (frame := source.frame) is not None:
+            if len(frame) * width <= _CELLS_AT_ONCE:
+                return super().fold(work, merge)
+            source = Chunks(self.names, lambda _: slices(frame, width))
+        result = source.fold(
+            self.names, partial(_work_on_chunk, self.basis, self.drop_missing, self.hint, work), merge
+        )
+        if result is None:
+            raise InputError(NO_ROWS)
+        return result
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        kept, frame = self.rows.kept, self.source.whole(self.names)[self.basis.predictors]
+        return frame if kept is None else frame[kept]
+
+
+def _columns_of(x: Any, inputs: list[str] | None = None, n: int | None = None) -> pd.DataFrame:
+    """The inputs of a curve, from an array with a row or, as for `curve_fit`, a column for each."""
+    matrix, names, index = as_matrix(x)
+    if index is None and n is not None and len(matrix) != n and matrix.shape[1] == n:
+        matrix, names, _ = as_matrix(matrix.T)
+    if n is not None and len(matrix) != n:
+        raise InputError(f"x has {len(matrix)} rows, and y has {n}.")
+    if inputs is None or (index is not None and set(inputs) <= set(names)):
+        inputs = ["x"] if len(names) == 1 and inputs is None else list(names)
+    if len(inputs) != matrix.shape[1]:
+        raise InputError(f"The model has the inputs {inputs}, and x has {matrix.shape[1]} column(s).")
+    return pd.DataFrame(matrix, index, inputs, copy=False)
+
+
+def _is_pair(data: Any) -> bool:
+    return isinstance(data, tuple | list) and len(data) == 2 and not is_frame(data[1])
+
+
+def _curve_basis(model: Nonlinear, data: Any, known: FormulaBasis | None) -> tuple[FormulaBasis, Any]:
+    """A non-linear model's basis, and its data as a table."""
+    basis = known
+    if basis is None and isinstance(model.expression, str):
+        names = expression.names_in(right_side(model.expression))
+        inputs = [name for name in names if name not in model.parameters and name not in model.fixed]
+        basis = FormulaBasis(model.expression, False, inputs=inputs)
+    if _is_pair(data):
+        x, y = split_pair(data)
+        frame = _columns_of(x, basis and basis.inputs, len(y))  # type: ignore[arg-type]
+        inputs = frame.columns.tolist()
+        basis = basis or FormulaBasis(model.formula_for(inputs), False, inputs=inputs)
+        response = expression.names_in(basis.formula.response.node)[0]
+        if response in inputs:
+            raise InputError(f"The input {response!r} has the response's name. Rename it.")
+        data = frame.assign(**{response: y})
+    return basis or FormulaBasis(model.formula_for(["x"]), False, inputs=["x"]), data
+
+
+def _labelled(basis: FormulaBasis, fitting: bool) -> tuple[list[str], list[str]]:
+    """The columns in use, and those of them that a file must leave as text."""
+    values, labelled = basis.uses(fitting)
+    texts = [name for name in values if basis.kinds.get(name) == TEXT]
+    return list(dict.fromkeys(values + labelled)), texts + [name for name in labelled if name not in values]
+
+
+def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[FormulaBasis, Source]:
+    """Open the data, and settle what `.` and `pi` mean in it."""
+    formula = basis.formula
+    wanted, labels = _labelled(basis, fitting=True)
+    nodes = (node for f in [formula.response, *formula.factors] for node in expression.walk(f.node))
+    has_pi = basis.inputs is None and "pi" in basis.text and any(node.op == "pi" for node in nodes)
+    source = open_source(data, [*wanted, *["pi"] * has_pi], labels, every=formula.has_dot)
+    if not basis.kinds and (formula.has_dot or (has_pi and "pi" in source.names)):
+        taken = {*expression.names_in(formula.response.node), basis.group, *(basis.noise or [])[1:]}
+        others = [name for name in source.names if name not in taken] if formula.has_dot else None
+        basis = FormulaBasis(basis.text, basis.intercept, others, None, basis.noise, "pi" in source.names)
+    require_columns([name for name in _labelled(basis, True)[0] if name != ROW_NOISE], source.names, also)
+    return basis, source
+
+
+def open_dataset(
+    model: Model, data: Any, known: Basis | None = None, row_noise: Any = None, in_memory: bool = False
+) -> Dataset:
+    """Open the data under a `known` basis, or learn one. `row_noise` replaces the model's array."""
+    noise: Any = model.row_noise
+    if noise and row_noise is not None:
+        noise = (noise[0], row_noise)
+    drop_missing = model.missing == "drop"
+    if isinstance(model, Linear) and model.formula is None:
+        assert not isinstance(known, FormulaBasis)
+        return Dataset(*array_rows(data, known, noise, drop_missing), held=data)
+    assert not isinstance(known, ArrayBasis)
+    held, also = data, []
+    if isinstance(model, Nonlinear):
+        basis, data = _curve_basis(model, data, known)
+        also = [*model.parameters, *model.fixed]
+    else:
+        has_level = model.intercept is not False or model.group_sd == FLAT
+        basis = known or FormulaBasis(str(model.formula), has_level)
+    if noise and known is None:
+        basis.noise = [noise[0], noise[1] if isinstance(noise[1], str) else ROW_NOISE]
+    basis, source = _open_table(basis, data, also)
+    if known is None:
+        response = basis.formula.response
+        numeric = (basis.noise or [])[1:] + expression.names_in(response.node) * (response.node.op == "name")
+        basis.kinds = dict.fromkeys(numeric, NUMBER)
+    if in_memory and source.frame is None:
+        held = source.whole([name for name in _labelled(basis, fitting=True)[0] if name != ROW_NOISE])
+        source = InMemory(held)
+    elif is_file(data):
+        held = source.frame
+    if noise and basis.noise and not isinstance(noise[1], str):
+        if source.frame is None:
+            raise InputError(f"With data in chunks, {noise[0]} must be the name of a column.")
+        values = one_for_each_row(noise[0], noise[1], len(source.frame))
+        source = InMemory(source.frame.assign(**{basis.noise[1]: values}))
+    dataset = TableDataset(basis, source, drop_missing, known is None, held)
+    if basis.inputs and (texts := [name for name in basis.inputs if basis.kinds[name] == TEXT]):
+        raise InputError(f"Column {texts[0]!r} holds text, and a non-linear model's inputs must be numbers.")
+    return dataset
+
+
+def new_frame(basis: Basis, new: Any, optional: Sequence[str] = ()) -> pd.DataFrame:
+    """New data as a frame with the predictors, and with those `optional` columns that it has."""
+    if isinstance(basis, ArrayBasis):
+        matrix, index = basis.matrix(new)
+        return pd.DataFrame(matrix, index, basis.predictors, copy=False)
+    wanted, labels = _labelled(basis, fitting=False)
+    if basis.inputs is not None and not is_frame(new) and not is_file(new):
+        by_input = isinstance(new, tuple) and len(basis.inputs) > 1
+        new = _columns_of(np.transpose(new) if by_input else [new] if np.isscalar(new) else new, basis.inputs)
+    source = open_source(new, [*wanted, *optional], labels, every=not wanted)
+    require_columns(wanted, source.names)
+    return source.whole(wanted + [name for name in optional if name in source.names and name not in wanted])
+
+
+def new_rows(basis: Basis, new: Any, noise: tuple[str, Any] | None) -> tuple[Rows, pd.Index]:
+    """The complete rows to predict, and the index of all. `noise` is a role with values or a column's name."""
+    if isinstance(basis, ArrayBasis):
+        (rows, index), frame = basis.new_rows(new), pd.DataFrame()
+    else:
+        frame = new_frame(basis, new, [noise[1]] if noise and isinstance(noise[1], str) else [])
+        rows, index = (
+            basis.rows(basis.read(frame, drop_missing=True, fitting=False), fitting=False),
+            frame.index,
+        )
+    if noise and (not isinstance(noise[1], str) or noise[1] in frame):
+        role, values = noise
+        values = as_values(frame[values], values, NUMBER)[1] if isinstance(values, str) else values
+        values = one_for_each_row(role, values, len(index))
+        values = values if rows.kept is None else values[rows.kept]
+        known = ~np.isnan(values)
+        rows.weights = np.full(len(values), np.nan)
+        rows.weights[known] = precision_weights(role, values[known], rows.labels[known])
+    return rows, pd.RangeIndex(len(index)) if is_file(new) else index

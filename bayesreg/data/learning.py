@@ -1,0 +1,99 @@
+"""Learns a formula's levels, centres and knots. One chunk or a thousand go through the same code."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from bayesreg.data import transforms
+from bayesreg.data.basis import FormulaBasis
+from bayesreg.data.columns import Columns, Labels, level_key, sorted_levels
+from bayesreg.data.sources import Source
+from bayesreg.errors import InputError
+from bayesreg.model import expression
+from bayesreg.model.formula import TRANSFORMS, Factor, options
+
+NO_ROWS = "The data has no rows to fit: it is empty, or every row has a missing value."
+
+
+def on_complete_rows(
+    basis: FormulaBasis, drop_missing: bool, work: Callable[[Columns], Any], frame: pd.DataFrame
+) -> Any:
+    columns = basis.read(frame, drop_missing)
+    return work(columns) if len(columns.index) else None
+
+
+def _levels_in(basis: FormulaBasis, factors: list[Factor], columns: Columns) -> list[tuple[Labels, dict]]:
+    """For each factor, all that it declares and, by key, the levels in use."""
+    found = [basis.labels(factor, columns) for factor in factors]
+    return [
+        (labels._replace(codes=labels.codes[:0]), {level_key(v): v for v in labels.in_use().levels})
+        for labels in found
+    ]
+
+
+def _merge_levels(first: list[tuple[Labels, dict]], second: list[tuple[Labels, dict]]) -> list[Any]:
+    return [
+        (one._replace(declared=one.declared and one.levels == other.levels), more | used)
+        for (one, used), (other, more) in zip(first, second)
+    ]
+
+
+class Learner:
+    """Fills in a basis. `first` is the first chunk's columns, and all of them if the source is in memory."""
+
+    def __init__(self, basis: FormulaBasis, source: Source, first: Columns, drop_missing: bool) -> None:
+        self.basis, self.source, self.first, self.drop_missing = basis, source, first, drop_missing
+
+    def learn(self) -> None:
+        formula = self.basis.formula
+        for factor in [formula.response, *formula.factors]:
+            if factor.node.op != "name":
+                # In reverse, so that a transform inside another is learned before it.
+                for node in reversed(list(expression.walk(factor.node))):
+                    if node.op in TRANSFORMS and node.op != "C":
+                        self._learn_transform(node)
+        self._learn_levels([factor for factor in formula.factors if self.basis.is_category(factor)])
+
+    def _scan(self, work: Callable[[Columns], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        if self.source.frame is not None or not self.source.rereadable:
+            return work(self.first)
+        names = list(dict.fromkeys(sum(self.basis.uses(fitting=True), [])))
+        result = self.source.fold(
+            names, partial(on_complete_rows, self.basis, self.drop_missing, work), merge
+        )
+        if result is None:
+            raise InputError(NO_ROWS)
+        return result
+
+    def _learn_transform(self, node: expression.Node) -> None:
+        text, basis = expression.render(node), self.basis
+
+        def scan(work: Callable[[Any], Any], merge: Callable[[Any, Any], Any]) -> Any:
+            if not self.source.rereadable:
+                raise InputError(
+                    f"{text} depends on all the rows, and an iterator can be read only once. Give its numbers "
+                    "in the formula, as in scale(x, center=10, scale=2), poly(x, 3, raw=True) or bs(x, "
+                    "knots=[3, 5], lower_bound=0, upper_bound=9); or pass a list, a path or a Dask frame."
+                )
+            return self._scan(lambda columns: work(basis.numbers(node.args[0], columns)), merge)
+
+        if text not in basis.states:
+            basis.states[text] = transforms.explained(
+                text, partial(transforms.learn, node.op, options(node), scan)
+            )
+
+    def _learn_levels(self, factors: list[Factor]) -> None:
+        for factor in factors:
+            if factor.node.op == "C" and (stated := options(factor.node)["levels"]) is not None:
+                if not isinstance(stated, list) or not 0 < len(stated) == len(set(map(level_key, stated))):
+                    raise InputError(f"The levels in {factor.label} must be a list of distinct values.")
+                self.basis.levels[factor.label] = stated
+        if factors := [factor for factor in factors if factor.label not in self.basis.levels]:
+            found = self._scan(partial(_levels_in, self.basis, factors), _merge_levels)
+            for factor, (labels, used) in zip(factors, found):
+                declared = [level for level in labels.levels if level_key(level) in used]
+                self.basis.levels[factor.label] = (
+                    declared if labels.declared else sorted_levels(used.values())
+                )

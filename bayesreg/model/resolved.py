@@ -1,0 +1,267 @@
+"""A model laid out over the columns of one fit: the description that both sides read."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bayesreg.errors import InputError, listing, suggestion
+from bayesreg.model import expression
+from bayesreg.model.expression import Node
+from bayesreg.model.formula import split_sides
+from bayesreg.model.linear import Linear
+from bayesreg.model.nonlinear import Nonlinear
+from bayesreg.model.priors import Flat, HalfFlat, HalfStudentT, Normal, Prior, Scale, ScalePrior
+
+MAX_SCALES = 3
+
+
+def coefficient_label(column: str, group: str | None = None) -> str:
+    """A coefficient's name, in backticks if a parameter has the plain one."""
+    taken = column in ("Intercept", "sigma", "coef_sd") or column.startswith("coef_sd[")
+    if group is not None:
+        taken = taken or column == f"{group}_sd"
+    return f"`{column}`" if taken else column
+
+
+class NormalBlock(NamedTuple):
+    """Coefficients with one normal prior, whose sd is multiplied by `scale`, and by σ if `relative`."""
+
+    columns: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray | None
+    cov: np.ndarray | None
+    relative: bool
+    scale: str | None
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """The parameters of a fit. `scales` always holds σ, which is 1 under `noise_sd`."""
+
+    names: tuple[str, ...]
+    scales: dict[str, Scale]
+
+    @property
+    def unknown_scales(self) -> dict[str, ScalePrior]:
+        return {name: scale for name, scale in self.scales.items() if isinstance(scale, ScalePrior)}
+
+    @property
+    def reported_scales(self) -> list[str]:
+        return [name for name, scale in self.scales.items() if not isinstance(scale, float)]
+
+    @property
+    def effect_names(self) -> list[str]:
+        return []
+
+    @cached_property
+    def parameter_names(self) -> list[str]:
+        """The rows of a summary, and the columns of draws."""
+        return [*self.names, *self.effect_names, *self.reported_scales]
+
+    def _likelihood_scales(self) -> dict[str, Scale]:
+        sigma = self.scales["sigma"]
+        return {"sigma": sigma if isinstance(sigma, float) else HalfFlat()}
+
+
+@dataclass(frozen=True)
+class ResolvedLinear(Resolved):
+    """A linear model's priors by column. The intercept, if any, is column 0."""
+
+    intercept: bool
+    blocks: tuple[NormalBlock, ...]
+    group: str | None = None
+    group_scale: str | None = None
+    levels: Sequence[Any] = ()
+
+    @property
+    def fixed_effects(self) -> bool:
+        return self.group is not None and self.group_scale is None
+
+    @property
+    def effect_names(self) -> list[str]:
+        names = [f"{self.group}[{level}]" for level in self.levels]
+        taken = set(self.names)
+        return [f"(1|{name})" if name in taken else name for name in names]
+
+    @cached_property
+    def flat_columns(self) -> np.ndarray:
+        is_flat = np.ones(len(self.names), bool)
+        for block in self.blocks:
+            is_flat[block.columns] = False
+        return is_flat.nonzero()[0]
+
+    def conditioned(self, values: dict[str, float]) -> Self:
+        """The same model with some scales given as numbers."""
+        return replace(self, scales=self.scales | values)
+
+    def likelihood_only(self) -> Self:
+        """The same model with every prior flat, so that its mode is the MLE."""
+        absorbed = self.intercept and self.group is not None
+        return replace(
+            self,
+            names=self.names[absorbed:],
+            scales=self._likelihood_scales(),
+            intercept=self.intercept and not absorbed,
+            blocks=(),
+            group_scale=None,
+        )
+
+    @property
+    def improper_priors(self) -> list[str]:
+        """What stands in the way of a log evidence: all that is improper but the intercept and 1/σ."""
+        flat = [self.names[column] for column in self.flat_columns if column or not self.intercept]
+        found = [f"Flat() on {listing(flat)}"] if flat else []
+        found += [f"Flat() on the effects of {self.group!r}"] if self.fixed_effects else []
+        return found + _improper_scales(self)
+
+
+@dataclass(frozen=True)
+class ResolvedCurve(Resolved):
+    """A non-linear model's expression over its `parameters` and the columns `inputs`."""
+
+    tree: Node
+    parameters: tuple[str, ...]
+    inputs: tuple[str, ...]
+    priors: tuple[Prior, ...]
+    start: tuple[float | None, ...]
+    bounds: tuple[tuple[float, float], ...]
+
+    def likelihood_only(self) -> Self:
+        """The same model with every prior flat within its bounds."""
+        return replace(self, scales=self._likelihood_scales(), priors=(Flat(),) * len(self.names))
+
+    @property
+    def improper_priors(self) -> list[str]:
+        found = [f"{prior!r} on {name!r}" for name, prior in zip(self.names, self.priors) if not prior.proper]
+        return found + _improper_scales(self)
+
+
+def _improper_scales(model: Resolved) -> list[str]:
+    return [
+        f"{prior!r} on {name}"
+        for name, prior in model.unknown_scales.items()
+        if not prior.proper and (name != "sigma" or isinstance(prior, HalfFlat))
+    ]
+
+
+def _block(prior: Normal, columns: np.ndarray, names: Sequence[str], scale: str | None) -> NormalBlock:
+    size = len(columns)
+    for part in ("mu", "sd", "cov"):
+        value = getattr(prior, part)
+        if isinstance(value, tuple) and len(value) != size:
+            raise InputError(
+                f"A Normal's {part} has length {len(value)}, but it covers {size} coefficient(s): "
+                f"{listing(names[column] for column in columns)}. The intercept has a prior of its own."
+            )
+    sd = None if prior.cov else np.full(size, 1.0 if scale else prior.sd)
+    cov = np.array(prior.cov) if prior.cov else None
+    return NormalBlock(columns, np.full(size, prior.mu), sd, cov, prior.relative, scale)
+
+
+def _columns_by_key(keys: Any, columns: Sequence[str], terms: Sequence[str]) -> list[int]:
+    found: list[int] = []
+    for key in keys if isinstance(keys, tuple) else (keys,):
+        wanted = _spelling(str(key))
+        matches = [i for i, pair in enumerate(zip(columns, terms)) if key in pair]
+        matches = matches or [
+            i for i, pair in enumerate(zip(columns, terms)) if wanted in map(_spelling, pair)
+        ]
+        if not matches:
+            hint = (
+                "Give its prior as intercept=…" if key == "Intercept" else suggestion(key, [*terms, *columns])
+            )
+            raise InputError(
+                f"coef has a prior for {key!r}, which is not one of its terms or columns. {hint}"
+            )
+        found += matches
+    return found
+
+
+def _spelling(label: str) -> str:
+    return label.replace(" ", "").replace("`", "").replace('"', "'")
+
+
+@lru_cache(maxsize=64)
+def _coefficient_names(columns: tuple[str, ...], intercept: bool, group: str | None) -> tuple[str, ...]:
+    return ("Intercept",) * intercept + tuple(coefficient_label(column, group) for column in columns)
+
+
+def resolve_linear(
+    model: Linear,
+    columns: tuple[str, ...],
+    terms: tuple[str, ...],
+    group: str | None = None,
+    levels: Sequence[Any] = (),
+    response_sd: float = math.nan,
+) -> ResolvedLinear:
+    """Lay the priors over the design's columns, each of which comes from the matching entry of `terms`."""
+    intercept = model.intercept is not False
+    names = _coefficient_names(columns, intercept, group)
+    if not names and group is None:
+        raise InputError("The model has no coefficient: it needs an intercept or a term.")
+    covered: list[tuple[Any, Any, np.ndarray]] = [("Intercept", model.intercept, np.zeros(1, int))]
+    if isinstance(model.coef, dict):
+        seen: set[int] = set()
+        for key, prior in model.coef.items():
+            found = _columns_by_key(key, columns, terms)
+            if twice := [columns[i] for i in found if i in seen or found.count(i) > 1]:
+                raise InputError(f"coef gives more than one prior to {listing(twice)}.")
+            seen.update(found)
+            covered.append((key, prior, np.array(found) + intercept))
+    elif columns:
+        covered.append(("coef", model.coef, np.arange(intercept, len(names))))
+    normals = [entry for entry in covered if isinstance(entry[1], Normal)]
+    several = sum(prior.has_unknown_sd for _, prior, _ in normals) > 1
+    scales: dict[str, Scale] = {"sigma": model.sigma or 1.0}
+    blocks = []
+    for key, prior, indices in normals:
+        scale = None
+        if prior.has_unknown_sd:
+            scale = f"coef_sd[{', '.join(key) if isinstance(key, tuple) else key}]" if several else "coef_sd"
+            scales[scale] = prior.sd
+        blocks.append(_block(prior, indices, names, scale))
+    group_scale = None
+    if group is not None and not isinstance(model.group_sd, Flat):
+        group_scale = "`coef`_sd" if group == "coef" else f"{group}_sd"
+        if model.group_sd is None and not response_sd > 0:
+            raise InputError(
+                "The default group_sd scales with the sd of y, and y does not vary. Give group_sd."
+            )
+        scales[group_scale] = model.group_sd or HalfStudentT(3, response_sd)
+    resolved = ResolvedLinear(names, scales, intercept, tuple(blocks), group, group_scale, levels)
+    if len(scales) > MAX_SCALES and len(resolved.reported_scales) > MAX_SCALES:
+        raise InputError(
+            f"The model has the unknown scales {listing(resolved.reported_scales)}, and the limit is "
+            f"{MAX_SCALES}. Give one as a number, or share one: coef={{('x', 'z'): Normal(0, HalfNormal(1))}}."
+        )
+    return resolved
+
+
+@lru_cache(maxsize=256)
+def right_side(formula: str) -> Node:
+    """The tree after the tilde of a non-linear model."""
+    return expression.parse(split_sides(formula)[1])
+
+
+def resolve_curve(model: Nonlinear, formula: str, inputs: tuple[str, ...]) -> ResolvedCurve:
+    """Put the constants into the expression, and the parameters in order."""
+    tree = right_side(formula)
+    if model.fixed:
+        constants = {expression.name(name): expression.literal(value) for name, value in model.fixed.items()}
+        tree = expression.substitute(tree, constants)
+    parameters = tuple(model.parameters)
+    priors = tuple(model.prior(name) for name in parameters)
+    return ResolvedCurve(
+        tuple("`sigma`" if name == "sigma" else name for name in parameters),
+        {"sigma": model.sigma or 1.0},
+        tree,
+        parameters,
+        inputs,
+        priors,
+        tuple(model.start.get(name) for name in parameters),
+        tuple(prior.support for prior in priors),
+    )
