@@ -1,0 +1,1 @@
+"""Estimates and approximate posteriors for non-linear models."""

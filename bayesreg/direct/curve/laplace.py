@@ -1,0 +1,130 @@
+"""Laplace's posterior: the exact posterior of the model linearised at its mode, σ's uncertainty included."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.data.rows import Rows
+from bayesreg.direct.curve.density import CurveFit, curve_at, prior_residual
+from bayesreg.direct.curve.weighted import CurveRoute, WeightedDraws
+from bayesreg.direct.linear.form import Form
+from bayesreg.direct.linear.posterior import LinearPosterior
+from bayesreg.direct.linear.summary import Summary, reduce_rows
+from bayesreg.model.resolved import NormalBlock, ResolvedCurve, ResolvedLinear
+from bayesreg.results.route import Marginals, blocks, cdf_of, summarise
+
+
+def linearise(fit: CurveFit, theta: np.ndarray) -> Summary:
+    with np.errstate(all="ignore"):
+        fitted, jacobian = fit.curve.slopes(theta)
+    return reduce_rows(Rows(jacobian.T, fit.rows.y - fitted + theta @ jacobian, fit.rows.weights))
+
+
+def _normal_priors(model: ResolvedCurve, theta: np.ndarray, widths: np.ndarray) -> Iterator[NormalBlock]:
+    for at, prior in enumerate(model.priors):
+        residual, slope = prior_residual(prior, theta[at])
+        if slope or np.isfinite(widths[at]):
+            mean, sd = (theta[at] - residual / slope, 1 / slope) if slope else (theta[at], widths[at])
+            yield NormalBlock(np.array([at]), np.array([mean]), np.array([sd]), None, False, None)
+
+
+@dataclass
+class Interleaved:
+    """The marginals `first` where `is_first` holds, and `second` elsewhere."""
+
+    is_first: np.ndarray
+    first: list[Marginals]
+    second: list[Marginals]
+
+    def _table(self, probs: Sequence[float]) -> np.ndarray:
+        table = np.empty((len(self.is_first), 2 + len(probs)))
+        table[self.is_first], table[~self.is_first] = (
+            summarise(self.first, probs),
+            summarise(self.second, probs),
+        )
+        return table
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return tuple(self._table([]).T)  # type: ignore[return-value]
+
+    def quantiles(self, probs: Sequence[float]) -> np.ndarray:
+        return self._table(probs)[:, 2:]
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        result = np.empty(values.shape)
+        for rows, parts in ((self.is_first, self.first), (~self.is_first, self.second)):
+            result[rows] = cdf_of(parts, values[rows])
+        return result
+
+
+class Laplace(CurveRoute):
+    """`widths` stands a normal of that sd in for a uniform prior, where the data say less than its bounds."""
+
+    method = "laplace"
+    is_confirmed = False
+
+    def __init__(self, model: ResolvedCurve, theta: np.ndarray, summary: Summary, widths: np.ndarray) -> None:
+        self.model, self.theta, self.widths = model, theta, widths
+        normals = tuple(_normal_priors(model, theta, widths))
+        self.linear = LinearPosterior(
+            Form(summary, ResolvedLinear(model.names, model.scales, False, normals))
+        )
+        self.log_normaliser = math.nan
+
+    def parameters(self) -> Iterator[Marginals]:
+        return self.linear.parameters()
+
+    def combinations(self, weights: np.ndarray, offsets: np.ndarray) -> Iterator[Marginals]:
+        return self.linear.combinations(weights, offsets)
+
+    def coef_mean(self) -> np.ndarray:
+        return self.linear.coef_mean()
+
+    def coef_cov(self) -> np.ndarray:
+        return self.linear.coef_cov()
+
+    def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Within the bounds."""
+        lower, upper = np.array(self.model.bounds).T
+        found = np.empty((0, len(self.model.parameter_names)))
+        while len(found) < n:
+            fresh = self.linear.draws(max(n, 1000), rng)
+            theta = fresh[:, : len(lower)]
+            found = np.concatenate([found, fresh[((lower <= theta) & (theta <= upper)).all(axis=1)]])
+        return found[:n]
+
+    @cached_property
+    def _by_draws(self) -> WeightedDraws:
+        values = self.draws(1 << 15, np.random.default_rng(0))
+        return WeightedDraws(
+            self.model, values, np.full(len(values), 1 / len(values)), math.nan, self.linear.df
+        )
+
+    def predictions(
+        self, rows: Rows, weights: np.ndarray | None
+    ) -> Iterator[tuple[Marginals, Marginals | None]]:
+        """From the tangent where the curve is straight across the posterior, and from draws where it bends."""
+        probes = self.draws(24, np.random.default_rng(0))[:, : len(self.theta)]
+        for part in blocks(len(rows), len(probes)):
+            piece = rows.take(part)
+            curve = curve_at(self.model, piece.X)
+            with np.errstate(all="ignore"):
+                fitted, jacobian = curve.slopes(self.theta)
+                tangent = (probes - self.theta) @ jacobian
+                bend = np.abs(curve.values(probes) - fitted - tangent).max(axis=0)
+                straight = bend <= 0.05 * np.abs(tangent).mean(axis=0) + 1e-13 * np.abs(fitted)
+                offsets = (fitted - self.theta @ jacobian)[straight]
+            own = [None if weights is None else weights[part][chosen] for chosen in (straight, ~straight)]
+            first = list(self.linear.predictions(Rows(jacobian.T[straight], offsets), own[0], offsets))
+            if straight.all():
+                yield from first
+                continue
+            second = list(self._by_draws.predictions(piece.take(~straight), own[1]))
+            mean, observation = (
+                Interleaved(straight, *([pair[k] for pair in pairs] for pairs in (first, second)))
+                for k in (0, 1)
+            )  # type: ignore[misc]
+            yield mean, None if weights is None else observation

@@ -1,0 +1,168 @@
+"""The MLE and the MAP of a non-linear model."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.data.cells import locate
+from bayesreg.direct.curve.density import CurveFit
+from bayesreg.direct.curve.determinacy import levels_off, undetermined, unidentified
+from bayesreg.errors import ConvergenceError, InputError
+from bayesreg.optimise.least_squares import Solution, inverse_gram_root, scattered_starts, solve
+from bayesreg.results.route import Mode
+
+# A 95% profile interval holds the values within this much of the peak log likelihood.
+_PROFILE_DROP = 1.92
+
+
+class CurveMode(NamedTuple):
+    """`unit_sd` is the standard error of each parameter if σ were 1."""
+
+    theta: np.ndarray
+    sigma: float
+    rss: float
+    unit_sd: np.ndarray
+
+    def as_mode(self, fit: CurveFit) -> Mode:
+        return Mode(fit.model, np.append(self.theta, [self.sigma] * len(fit.model.reported_scales)), self.rss)
+
+
+def require_start(fit: CurveFit) -> None:
+    free = len(fit.start) - sum(prior.proper for prior in fit.model.priors)
+    if len(fit.rows) < free:
+        raise InputError(
+            f"Too few rows: {len(fit.rows)} cannot determine {free} parameters. Add rows, or priors."
+        )
+    with np.errstate(all="ignore"):
+        values = fit.curve.values(fit.start)
+    if not np.isfinite(values).all():
+        bad = np.flatnonzero(~np.isfinite(values))
+        raise InputError(
+            f"At the start, {dict(zip(fit.model.parameters, fit.start.tolist()))}, the curve is "
+            f"{values[bad[0]]} in {locate(fit.rows.labels, bad)}. Choose a start where it is finite."
+        )
+
+
+def alternate(
+    fit: CurveFit,
+    start: np.ndarray,
+    minimise: Callable[[float, np.ndarray], np.ndarray],
+    tolerance: float = 1e-11,
+) -> None:
+    """Minimise over θ at a given σ, until that σ is also the best for the result. Priors make them interact."""
+    theta = start
+    if not (fit.penalised and fit.model.unknown_scales):
+        minimise(fit.best_sigma(1.0) if fit.penalised else 1.0, theta)
+        return
+    # A small σ at first lets the data speak. A large one can hold θ in a mode at the prior's peak.
+    sigma = (
+        1e-3
+        * math.sqrt(
+            min(fit.rss(start), np.sum(fit.weighted(fit.rows.y - fit.rows.y.mean()) ** 2) or math.inf)
+            / len(fit.rows)
+        )
+        or 1.0
+    )
+    for _ in range(500):
+        theta = minimise(sigma, theta)
+        previous, sigma = sigma, fit.best_sigma(max(fit.rss(theta), fit.rounding))
+        if abs(sigma / previous - 1) < tolerance:
+            return
+    raise ConvergenceError("The mode of sigma did not settle. Give sigma as a number, or use br.sample.")
+
+
+def _descend_from(fit: CurveFit, start: np.ndarray) -> Solution:
+    solutions = []
+
+    def minimise(sigma: float, theta: np.ndarray) -> np.ndarray:
+        solutions.append(solve(fit.residuals(sigma), theta))
+        return solutions[-1].x
+
+    alternate(fit, start, minimise)
+    return solutions[-1]
+
+
+def examine(fit: CurveFit, theta: np.ndarray, converged: bool = True, was_easy: bool = False) -> CurveMode:
+    """The mode at θ, unless the data leave a parameter free or the search did not finish."""
+    with np.errstate(all="ignore"):
+        rss = fit.rss(theta)
+        sigma = fit.best_sigma(rss)
+        jacobian = fit.residuals(max(sigma, 1e-150)).slopes(theta)[1]
+    if not np.isfinite(jacobian).all():
+        raise ConvergenceError(
+            f"The curve's derivatives are not finite at {theta}. Try another start, or bounds."
+        )
+    # A parameter between two bounds is proper without the data's help.
+    boxed = np.isfinite(fit.upper - fit.lower) & [prior.proper for prior in fit.model.priors]
+    if boxed.any():
+        jacobian = np.hstack([jacobian, np.diag(sigma / (fit.upper - fit.lower))[:, boxed]])
+    root, is_regular = inverse_gram_root(jacobian)
+    free = np.zeros(0, int) if is_regular else unidentified(fit, jacobian)
+    if not was_easy:
+        flat = [
+            at
+            for at in range(len(theta))
+            if at not in fit.penalised and theta[at] and np.isinf(fit.upper[at])
+        ]
+        doubled = theta * (1 + np.eye(len(theta)))
+        runs = [at for at in flat if jacobian[at].any() or theta[at] != fit.start[at]]
+        if runaway := [
+            at
+            for at in runs
+            if fit.height(doubled[at]) >= fit.height(theta) - 1e-6
+            and abs(theta[at]) > 1e-3 * abs(fit.start[at])
+            and fit.start[at]
+        ]:
+            raise undetermined(fit, runaway, "the fit is as good or better as it grows without limit")
+    if len(free):
+        raise undetermined(fit, free, "unidentified, since the curve is the same for other values")
+    if not converged:
+        far = int(
+            np.argmax(
+                np.abs(theta - fit.start) / (np.abs(fit.start) + 1e-300) * ~np.array(fit.curve.tape.is_linear)
+            )
+        )
+        raise ConvergenceError(
+            f"The fit did not converge, and ended at {dict(zip(fit.model.parameters, theta.tolist()))}. Perhaps "
+            f"{fit.model.parameters[far]!r} is not determined by the data. Try another start, starts=20, or a prior."
+        )
+    return CurveMode(theta, sigma, rss, np.linalg.norm(root, axis=1))
+
+
+def find_modes(fit: CurveFit, starts: int = 1) -> list[CurveMode]:
+    """The distinct modes that the start, and `starts` − 1 scattered others, lead to. The best is first."""
+    require_start(fit)
+    origins = [fit.start]
+    if starts > 1:
+        origins += [
+            x for x in scattered_starts(fit.residuals(1.0), fit.start, starts - 1) if fit.rss(x) < math.inf
+        ]
+    modes: list[CurveMode] = []
+    failures = []
+    for origin in origins:
+        try:
+            solution = _descend_from(fit, origin)
+            mode = examine(fit, solution.x, solution.converged, solution.was_easy)
+        except (InputError, ConvergenceError) as error:
+            failures.append(error)
+            continue
+        near = 1e-3 * mode.sigma * mode.unit_sd + 1e-7 * np.abs(mode.theta)
+        if not any((np.abs(mode.theta - other.theta) <= near).all() for other in modes):
+            modes.append(mode)
+    if not modes:
+        raise failures[0]
+    return sorted(modes, key=lambda mode: -round(fit.height(mode.theta), 6)) if len(modes) > 1 else modes
+
+
+def standard_errors(fit: CurveFit, mode: CurveMode) -> np.ndarray:
+    """s·√diag((JᵀJ)⁻¹); but infinite where the 95% profile interval has no end."""
+    spare = len(fit.rows) - len(mode.theta)
+    sd = mode.sigma if not fit.model.unknown_scales else math.sqrt(mode.rss / spare) if spare else math.nan
+    errors = sd * mode.unit_sd
+    for at, is_linear in enumerate(fit.curve.tape.is_linear):
+        is_vague = not is_linear and errors[at] > 0.2 * abs(mode.theta[at])
+        if is_vague and levels_off(fit, mode.theta, sd, at, errors[at], _PROFILE_DROP):
+            errors[at] = math.inf
+    return errors

@@ -1,0 +1,132 @@
+"""The direct posterior of a non-linear model: Laplace's if it passes its test, and otherwise corrected."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from bayesreg.direct.curve.density import CurveFit
+from bayesreg.direct.curve.determinacy import levels_off, undetermined
+from bayesreg.direct.curve.importance import sample_by_importance
+from bayesreg.direct.curve.laplace import Laplace, linearise
+from bayesreg.direct.curve.modes import CurveMode
+from bayesreg.direct.curve.weighted import CurveRoute, WeightedDraws
+from bayesreg.direct.densities import tail_slope
+from bayesreg.errors import ConvergenceError, InputError
+from bayesreg.model.priors import InvGammaVariance, LogNormal
+
+# The weights' coefficient of variation bounds the error of any mean, in posterior sds.
+_MAX_VARIATION = 0.02
+# A plateau counts if its density is above a ten-thousandth of the peak's.
+_PLATEAU_DROP = math.log(1e4)
+_FEW_ROWS = 2000
+
+
+def plain_laplace(fit: CurveFit, mode: CurveMode) -> Laplace:
+    """Laplace's posterior, with the `error` that importance weights find in it."""
+    prior = fit.model.unknown_scales.get("sigma")
+    if prior and mode.rss <= fit.rounding and tail_slope(prior, -1) > -math.inf:
+        raise InputError(
+            f"The curve is a perfect fit, so sigma collapses to zero, and under {prior!r} the posterior is "
+            "improper. Give sigma as a number, or a prior such as InvGammaVariance(2, 1). br.mle still answers."
+        )
+    widths = fit.upper - fit.lower
+    widths[mode.sigma * mode.unit_sd < 0.1 * widths] = np.inf
+    laplace = Laplace(fit.model, mode.theta, linearise(fit, mode.theta), widths)
+    draws = laplace.linear.draws(2048 if len(fit.rows) < _FEW_ROWS else 256, np.random.default_rng(0))
+    log_ratios = fit.log_joint(draws[:, : len(mode.theta)], laplace.scale_draws("sigma", draws))
+    log_ratios -= laplace.linear.log_density(draws)
+    variation = math.inf
+    if np.isfinite(log_ratios).all():
+        variation = float(np.std(special.softmax(log_ratios)) * len(draws))
+    with np.errstate(all="ignore"):
+        laplace.log_normaliser = float(special.logsumexp(log_ratios) - math.log(len(draws)))
+    if variation <= _MAX_VARIATION:
+        laplace.error, laplace.is_confirmed = variation, True
+        laplace.notes = [
+            f"Approximate: Laplace's posterior, which importance weights confirm to {max(variation, 1e-4):.1g} sd."
+        ]
+    else:
+        laplace.notes = [
+            "Uncorrected: Laplace's approximation is poor here, so these intervals are not reliable."
+        ]
+    return laplace
+
+
+def require_no_plateau(fit: CurveFit, mode: CurveMode, laplace: Laplace) -> None:
+    if laplace.is_confirmed:
+        return
+    flat = [at for at, prior in enumerate(fit.model.priors) if not prior.proper]
+    sds = mode.sigma * mode.unit_sd
+    if free := [at for at in flat if levels_off(fit, mode.theta, mode.sigma, at, sds[at], _PLATEAU_DROP)]:
+        raise undetermined(
+            fit,
+            free,
+            "far from the best value the likelihood has a plateau, so under a flat prior the posterior is improper",
+        )
+
+
+class _Unbounded:
+    """Coordinates for importance sampling: logs or logits where a bound is felt, and σ against √RSS."""
+
+    def __init__(self, fit: CurveFit, draws: np.ndarray) -> None:
+        self.fit, self.size = fit, len(fit.lower)
+        theta = draws[:, : self.size]
+        felt = ((theta <= fit.lower) | (theta >= fit.upper)).any(axis=0)
+        felt |= [isinstance(prior, LogNormal | InvGammaVariance) for prior in fit.model.priors]
+        self.logit, self.log = felt & np.isfinite(fit.upper), felt & np.isinf(fit.upper)
+        self.lower, self.width = fit.lower[self.logit], (fit.upper - fit.lower)[self.logit]
+
+    def guesses(self, draws: np.ndarray, mode: CurveMode) -> np.ndarray:
+        """Laplace's draws, reflected into the bounds, in these coordinates."""
+        points = draws.copy()
+        theta = points[:, : self.size]
+        theta[:, self.log] = np.log(np.abs(theta[:, self.log]))
+        theta[:, self.logit] = special.logit(
+            np.abs(((theta[:, self.logit] - self.lower) / self.width + 1) % 2 - 1)
+        )
+        points[:, self.size :] = np.log(points[:, self.size :] / math.sqrt(mode.rss + self.fit.rounding))
+        return points
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """The log posterior density of the points. Their parameters are left in `latest`."""
+        values = points.copy()
+        theta, logits = values[:, : self.size], points[:, : self.size][:, self.logit]
+        with np.errstate(all="ignore"):
+            jacobian = theta[:, self.log].sum(axis=1)
+            jacobian += (np.log(self.width) + special.log_expit(logits) + special.log_expit(-logits)).sum(
+                axis=1
+            )
+            theta[:, self.log] = np.exp(theta[:, self.log])
+            theta[:, self.logit] = self.lower + self.width * special.expit(logits)
+            rss, sigma = self.fit.rss(theta), self.fit.model.scales["sigma"]
+            if self.fit.model.unknown_scales:
+                sigma = values[:, -1] = np.exp(points[:, -1]) * np.sqrt(rss + self.fit.rounding)
+                jacobian += np.log(sigma)
+            density = self.fit.log_joint(theta, sigma, rss) + jacobian
+        self.latest = values
+        return np.where(density < np.inf, density, -np.inf)
+
+
+def corrected(fit: CurveFit, mode: CurveMode, laplace: Laplace) -> CurveRoute:
+    """Laplace's posterior where it is accurate, and otherwise weighted draws if their weights are sound."""
+    if laplace.is_confirmed:
+        return laplace
+    draws = laplace.linear.draws(2048, np.random.default_rng(0))
+    space = _Unbounded(fit, draws)
+    size = 1 << 14 if len(fit.rows) < _FEW_ROWS else 1 << 12
+    sample = sample_by_importance(space.log_density, space.guesses(draws, mode), size)
+    if not sample.is_sound:
+        raise ConvergenceError(
+            "Laplace's approximation is poor here, and importance sampling cannot correct it "
+            f"({sample.effective():,.0f} effective draws of {len(sample.points):,}, with a few too heavy). "
+            "Use br.sample, or give firmer priors to the parameters that the data say little about."
+        )
+    weights = sample.weights()
+    used = weights > 1e-12
+    log_normaliser = float(special.logsumexp(sample.log_ratios) - math.log(len(weights)))
+    flat = sum(not prior.proper for prior in fit.model.priors)
+    df = laplace.linear.df + len(mode.theta) - flat - len(laplace.linear.model.blocks)
+    return WeightedDraws(
+        fit.model, space.latest[used], weights[used] / weights[used].sum(), log_normaliser, df
+    )

@@ -1,0 +1,154 @@
+"""An expression and its exact derivatives, as a flat list of NumPy calls with nothing computed twice."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesreg.model import expression
+from bayesreg.model.expression import Node
+from bayesreg.model.functions import NUMPY, TESTS
+
+# The derivative of out = op(a, b, c) by each argument. An operation that is not here is piecewise constant.
+_PARTIALS = {
+    **{"add": ("1", "1"), "subtract": ("1", "-1"), "multiply": ("b", "a"), "divide": ("1/b", "-out/b")},
+    **{"negative": ("-1",), "power": ("b*a**(b - 1)", "out*log(a)"), "remainder": ("1", "-(a//b)")},
+    **{"exp": ("out",), "exp2": ("out*log(2)",), "exp10": ("out*log(10)",), "expm1": ("out + 1",)},
+    **{"log": ("1/a",), "log2": ("1/a/log(2)",), "log10": ("1/a/log(10)",), "log1p": ("1/(1 + a)",)},
+    **{"sqrt": ("0.5/out",), "cbrt": ("1/(3*out**2)",), "square": ("2*a",), "abs": ("sign(a)",)},
+    **{"sin": ("cos(a)",), "cos": ("-sin(a)",), "tan": ("1 + out**2",)},
+    **{"arcsin": ("1/sqrt(1 - a**2)",), "arccos": ("-1/sqrt(1 - a**2)",), "arctan": ("1/(1 + a**2)",)},
+    **{"sinh": ("cosh(a)",), "cosh": ("sinh(a)",), "tanh": ("1/cosh(a)**2",), "arctanh": ("1/(1 - a**2)",)},
+    **{"arcsinh": ("1/sqrt(a**2 + 1)",), "arccosh": ("1/sqrt(a**2 - 1)",)},
+    **{"arctan2": ("b/(a**2 + b**2)", "-a/(a**2 + b**2)"), "where": ("0", "a != 0", "a == 0")},
+    **{"minimum": ("a <= b", "a > b"), "maximum": ("a >= b", "a < b")},
+    **{"erf": ("exp(-a**2)*(2/sqrt(pi))",), "erfc": ("exp(-a**2)*(-2/sqrt(pi))",)},
+    **{"expit": ("out*expit(-a)",), "logit": ("1/(a*(1 - a))",), "gammaln": ("digamma(a)",)},
+}
+
+
+def _as_number(test: Any) -> Any:
+    return lambda *args: test(*args) * 1.0
+
+
+_CALLS = NUMPY | {"digamma": special.digamma} | {name: _as_number(NUMPY[name]) for name in TESTS}
+
+
+def _careful_product(a: Any, b: Any) -> Any:
+    """Zero times infinity is zero here: that is the limit for a curve at dose zero, or far into a tail."""
+    return np.where((a == 0) | (b == 0), 0.0, a * b)
+
+
+class Tape:
+    """Slots hold the parameters, then the inputs, then constants and the result of each step."""
+
+    def __init__(self, tree: Node, parameters: Sequence[str], inputs: Sequence[str]) -> None:
+        self.n_parameters = len(parameters)
+        self.slots: list[Any] = [None] * (len(parameters) + len(inputs))
+        self.depends: list[frozenset[int]] = [frozenset({at}) for at in range(len(parameters))]
+        self.depends += [frozenset()] * len(inputs)
+        self.steps: list[tuple[int, str, tuple[int, ...]]] = []
+        self.known: dict[Any, int] = {}
+        self.output = self._add(tree, {name: at for at, name in enumerate([*parameters, *inputs])})
+        self.n_forward = len(self.steps)
+        self.partials = self._differentiate()
+        self.is_linear = [at not in self.depends[slot] for at, slot in enumerate(self.partials)]
+
+    def _constant(self, value: float) -> int:
+        if value not in self.known:
+            self.known[value] = len(self.slots)
+            self.slots.append(np.float64(value))
+            self.depends.append(frozenset())
+        return self.known[value]
+
+    def _step(self, op: str, *args: int) -> int:
+        values = [self.slots[arg] for arg in args]
+        if None not in values:
+            with np.errstate(all="ignore"):
+                return self._constant(float(_CALLS[op](*values)))
+        if op == "multiply" and 1 in values:
+            return args[1 - values.index(1)]
+        if op == "power" and values[1] in (0, 1, 2):
+            return (
+                self._step("square", args[0])
+                if values[1] == 2
+                else args[0]
+                if values[1]
+                else self._constant(1)
+            )
+        if (op, args) not in self.known:
+            self.known[op, args] = len(self.slots)
+            self.steps.append((len(self.slots), op, args))
+            self.slots.append(None)
+            self.depends.append(frozenset().union(*(self.depends[arg] for arg in args)))
+        return self.known[op, args]
+
+    def _add(self, node: Node, names: dict[str, int]) -> int:
+        if node.op == "name":
+            return names[node.args[0]]
+        if node.op in ("literal", "pi"):
+            return self._constant(expression.evaluate(node, {}))
+        return self._step(node.op, *(self._add(arg, names) for arg in node.args))
+
+    def _differentiate(self) -> list[int]:
+        """Reverse mode: one sweep back from the output gives the derivative by every parameter."""
+        adjoint = {self.output: self._constant(1)}
+        for slot, op, args in self.steps[::-1]:
+            for arg, rule in zip(args, _PARTIALS.get(op, ())):
+                if slot in adjoint and self.depends[arg]:
+                    local = self._add(expression.parse(rule, ["digamma"]), dict(zip("abc", args), out=slot))
+                    term = self._step("multiply", adjoint[slot], local)
+                    adjoint[arg] = self._step("add", adjoint[arg], term) if arg in adjoint else term
+        return [adjoint.get(at, self._constant(0)) for at in range(self.n_parameters)]
+
+
+tape_for = lru_cache(maxsize=64)(Tape)
+
+
+class Curve:
+    """A tape with its inputs in place, and whatever depends on them alone worked out."""
+
+    def __init__(self, tape: Tape, X: np.ndarray) -> None:
+        self.tape, self.n = tape, len(X)
+        self.slots = tape.slots.copy()
+        self.slots[tape.n_parameters : tape.n_parameters + X.shape[1]] = X.T
+        steps = [
+            (slot, _CALLS[op], args, at < tape.n_forward) for at, (slot, op, args) in enumerate(tape.steps)
+        ]
+        with np.errstate(all="ignore"):
+            self._run(self.slots, [step[:3] for step in steps if not tape.depends[step[0]]])
+        self.forward = [step[:3] for step in steps if tape.depends[step[0]] and step[3]]
+        self.backward = [step[:3] for step in steps if tape.depends[step[0]] and not step[3]]
+
+    @staticmethod
+    def _run(slots: list[Any], steps: list[Any]) -> list[Any]:
+        for slot, call, args in steps:
+            slots[slot] = call(*[slots[arg] for arg in args])
+        return slots
+
+    def _forward(self, theta: Any) -> list[Any]:
+        return self._run([*theta, *self.slots[len(theta) :]], self.forward)
+
+    def values(self, theta: np.ndarray) -> np.ndarray:
+        """The curve at one θ, or at each row of a matrix of them."""
+        result = self._forward(theta if theta.ndim == 1 else theta.T[:, :, None])[self.tape.output]
+        return np.broadcast_to(result, (*theta.shape[:-1], self.n))
+
+    def slopes(self, theta: np.ndarray) -> tuple[Any, np.ndarray]:
+        """The curve, and its derivative by each parameter in a row of its own."""
+        slots, jacobian = self._forward(theta), np.empty((len(theta), self.n))
+        for is_careful in (False, True):
+            steps = self.backward
+            if is_careful:
+                steps = [
+                    (slot, _careful_product if call is np.multiply else call, args)
+                    for slot, call, args in steps
+                ]
+            self._run(slots, steps)
+            for row, slot in enumerate(self.tape.partials):
+                jacobian[row] = slots[slot]
+            if not np.isnan(jacobian.sum()):
+                break
+        return slots[self.tape.output], jacobian

@@ -1,0 +1,220 @@
+"""Integrates or maximises a smooth log density of one to three variables on an even grid.
+
+On such a grid the trapezoid rule's error falls exponentially with the step, and the grid's own Fourier
+transform shows how large that error is.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.errors import ConvergenceError
+
+type LogDensity = Callable[[Sequence[np.ndarray]], np.ndarray]
+type Range = tuple[float, float]
+
+CUTOFF = 25.0
+REACH = 170.0
+MAX_NODES = 20_000_000
+# The spectrum near the highest frequency that the grid holds. The integral's error is about its square.
+_MAX_ALIASING = 3e-5
+_ROUNDS = 100
+
+
+def open_mesh(axes: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [axis.reshape([-1 if k == at else 1 for k in range(len(axes))]) for at, axis in enumerate(axes)]
+
+
+def _evaluate(log_density: LogDensity, axes: Sequence[np.ndarray]) -> np.ndarray:
+    shape = tuple(map(len, axes))
+    if math.prod(shape) > MAX_NODES:
+        raise ConvergenceError(
+            f"The scales need a grid of {math.prod(shape):,} points, and the limit is {MAX_NODES:,}. "
+            "Give a tightly constrained scale as a number, or use br.sample."
+        )
+    with np.errstate(all="ignore"):
+        values = np.broadcast_to(log_density(open_mesh(axes)), shape)
+    return np.where(values > -1e200, values, -1e200)
+
+
+@dataclass
+class Lattice:
+    """The log density at each node. `kept` marks the nodes that matter to the mass or to a moment."""
+
+    axes: list[np.ndarray]
+    values: np.ndarray
+    kept: np.ndarray
+
+    @property
+    def steps(self) -> list[float]:
+        return [(axis[-1] - axis[0]) / (len(axis) - 1) for axis in self.axes]
+
+    @cached_property
+    def _mass(self) -> tuple[np.ndarray, float]:
+        peak = self.values.max()
+        mass = np.exp(self.values - peak)
+        return mass / mass.sum(), float(peak + np.log(mass.sum() * math.prod(self.steps)))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._mass[0]
+
+    @property
+    def log_integral(self) -> float:
+        return self._mass[1]
+
+    def nodes(self) -> list[np.ndarray]:
+        """The coordinates of the kept nodes."""
+        return [axis[at] for axis, at in zip(self.axes, self.kept.nonzero())]
+
+    def aliasing(self, axis: int) -> float:
+        angles = 0.9 * math.pi * np.arange(len(self.axes[axis]))
+        lines = np.moveaxis(self.weights, axis, -1)
+        return float(np.hypot(lines @ np.cos(angles), lines @ np.sin(angles)).sum())
+
+    def draw(self, log_density: LogDensity, n: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Exact draws, by rejection under an envelope that is level over each cell."""
+        ceiling = self.values + 0.03
+        for axis in range(len(self.axes)):
+            slope = np.gradient(self.values, axis=axis)
+            ceiling += np.minimum(np.abs(slope) / 2 + np.maximum(np.gradient(slope, axis=axis), 0) / 4, 5)
+        ceiling, nodes = ceiling[self.kept], np.array(self.nodes())
+        chances = np.exp(ceiling - self.values.max())
+        rate = np.exp(self.values - self.values.max()).sum() / chances.sum()
+        found = nodes[:, :0]
+        while found.shape[1] < n:
+            cells = rng.choice(len(chances), int((n - found.shape[1]) / rate) + 16, p=chances / chances.sum())
+            proposed = nodes[:, cells] + (rng.random((len(nodes), len(cells))) - 0.5) * np.c_[self.steps]
+            accepted = -rng.exponential(size=len(cells)) < log_density(list(proposed)) - ceiling[cells]
+            found = np.concatenate([found, proposed[:, accepted]], axis=1)
+        return list(found[:, :n])
+
+
+def _headroom(values: np.ndarray) -> np.ndarray:
+    """How much higher the function may be near each node: a narrow peak can hide between two of them."""
+    room = np.zeros(values.shape)
+    for axis in range(values.ndim):
+        lines = values.swapaxes(axis, 0)
+        rise, fall = lines[1:-1] - lines[:-2], lines[1:-1] - lines[2:]
+        room.swapaxes(axis, 0)[1:-1] += np.where((rise >= 0) & (fall >= 0), (rise + fall) / 4, 0)
+    return room
+
+
+def _spaced(low: float, high: float, step: float) -> np.ndarray:
+    return np.linspace(low, high, math.ceil((high - low) / step - 1e-9) + 1)
+
+
+def _next_axis(axis: np.ndarray, used: np.ndarray, limits: Range) -> tuple[np.ndarray, bool]:
+    """The axis trimmed to the nodes in use, then widened or magnified if need be; and whether it was."""
+    first, last = used.nonzero()[0][[0, -1]]
+    step, trimmed = axis[1] - axis[0], axis[max(first - 1, 0) : last + 2]
+    low, high, growth = trimmed[0], trimmed[-1], max(16, last - first) * step
+    if first == 0:
+        low = max(low - growth, limits[0])
+    if last == len(axis) - 1:
+        high = min(high + growth, limits[1])
+    if high - low > trimmed[-1] - trimmed[0] + step / 2:
+        return _spaced(low, high, step), True
+    if last - first < 12 and step > 1e-9:
+        return np.linspace(low, high, 37), True
+    return trimmed, False
+
+
+def _search(
+    log_density: LogDensity,
+    ranges: Sequence[Range],
+    limits: Sequence[Range],
+    tilts: Sequence[LogDensity] | None,
+) -> Lattice:
+    """Close in on the mass. With `tilts`, also cover each tilted density and resolve the integral."""
+    axes = [_spaced(low, high, 1.0) for low, high in ranges]
+    for _ in range(_ROUNDS):
+        values = _evaluate(log_density, axes)
+        hopeful = values + _headroom(values)
+        kept = hopeful >= values.max() - CUTOFF
+        for tilt in tilts or ():
+            lift = tilt(open_mesh(axes))
+            kept |= hopeful + lift >= (values + lift).max() - CUTOFF
+        lattice, every = Lattice(axes, values, kept), range(len(axes))
+        used = [kept.any(axis=tuple(k for k in every if k != at)) for at in every]
+        axes, changed = map(list, zip(*map(_next_axis, axes, used, limits)))
+        if not any(changed) and tilts is not None:
+            if any(ends[0] or ends[-1] for ends in used):
+                raise ConvergenceError(
+                    "A scale's posterior has a tail too long to integrate. Give it a firmer prior."
+                )
+            for at in every:
+                if (aliasing := lattice.aliasing(at)) > _MAX_ALIASING:
+                    shrink = min(max(math.log(aliasing) / math.log(_MAX_ALIASING), 0.2) ** 0.75, 0.85)
+                    axes[at], changed[at] = (
+                        _spaced(axes[at][0], axes[at][-1], shrink * lattice.steps[at]),
+                        True,
+                    )
+        if not any(changed):
+            return lattice
+    raise ConvergenceError(
+        "The grid over the scales did not settle. Use br.sample, or firmer priors on them."
+    )
+
+
+def integrate(log_density: LogDensity, ranges: Sequence[Range], tilts: Sequence[LogDensity] = ()) -> Lattice:
+    """A grid that integrates the density, and its product with the exp of each tilt, to about 1e-9."""
+    limits = [
+        (min(low, (low + high) / 2 - REACH), max(high, (low + high) / 2 + REACH)) for low, high in ranges
+    ]
+    return _search(log_density, ranges, limits, tilts)
+
+
+def _newton_step(log_density: LogDensity, x: np.ndarray, units: np.ndarray, free: np.ndarray) -> np.ndarray:
+    spacing = 0.005
+    values = _evaluate(log_density, [at + spacing * unit * np.arange(-2, 3) for at, unit in zip(x, units)])
+    middle = (2,) * len(x)
+    values = values - values[middle]
+    lines = [values[(*middle[:k], slice(None), *middle[k + 1 :])] for k in range(len(x))]
+    gradient = np.array(lines) @ np.array([1, -8, 0, 8, -1]) / (12 * spacing)
+    every = range(len(x))
+    hessian = np.array(
+        [[np.gradient(np.gradient(values, axis=j), axis=k)[middle] for j in every] for k in every]
+    )
+    curvature, axes = np.linalg.eigh(-hessian[np.ix_(free, free)] / spacing**2)
+    step = np.zeros(len(x))
+    step[free] = axes @ (gradient[free] @ axes / np.maximum(np.abs(curvature), 1e-12))
+    return step / max(1, np.abs(step).max())
+
+
+def maximise(
+    log_density: LogDensity, ranges: Sequence[Range], bounded: Sequence[bool]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The highest point, and for each variable −1, 0 or 1: at the low end of its range, inside, or the high.
+
+    A variable that is not `bounded` may leave its range.
+    """
+    limits = np.array(
+        [(low - REACH * (not hard), high + REACH * (not hard)) for (low, high), hard in zip(ranges, bounded)]
+    )
+    lattice = _search(log_density, ranges, limits.tolist(), None)
+    best = np.unravel_index(lattice.values.argmax(), lattice.values.shape)
+    x, units = np.array([axis[at] for axis, at in zip(lattice.axes, best)]), np.array(lattice.steps)
+
+    def height(point: np.ndarray) -> float:
+        return _evaluate(log_density, list(point[:, None])).item()
+
+    ends = np.zeros(len(x), int)
+    for _ in range(_ROUNDS):
+        floor = height(x) - 1e-10 - 1e-15 * abs(height(x))
+        for at in np.flatnonzero(np.array(bounded) & (ends == 0)):
+            for end, limit in zip((-1, 1), limits[at]):
+                if not ends[at] and height(np.where(np.arange(len(x)) == at, limit, x)) >= floor:
+                    x[at], ends[at] = limit, end
+        if ends.all():
+            break
+        step = _newton_step(log_density, x, units, ends == 0)
+        while height(x + step * units) < floor and np.abs(step).max() > 1e-9:
+            step /= 2
+        x = np.clip(x + step * units, *limits.T)
+        if np.abs(step).max() < 1e-6:
+            break
+    return x, ends

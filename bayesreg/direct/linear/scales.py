@@ -1,0 +1,90 @@
+"""Coordinates for the unknown scales: log σ, and the log of every other sd over σ.
+
+The factorisations depend on those ratios and not on σ, so a whole line of grid nodes shares one.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesreg.direct.densities import log_scale_density, typical_value
+from bayesreg.direct.lattice import Range
+from bayesreg.direct.linear.factors import log_likelihood
+from bayesreg.direct.linear.form import Form, Point
+from bayesreg.model.priors import Scale, ScalePrior
+
+
+class ScaleSpace:
+    """The scales that are not numbers are the `names` of its axes, σ first."""
+
+    def __init__(self, form: Form, scales: Mapping[str, Scale]) -> None:
+        self.form, self.scales = form, scales
+        self.names = [name for name, scale in scales.items() if not isinstance(scale, float)]
+        self.relative = {"sigma", *(block.scale for block in form.blocks if block.relative)}
+
+    def point_at(self, logs: Mapping[str, Any]) -> dict[str, Any]:
+        """The point with the given logs of scales, and the rest at their values as numbers."""
+        every = {name: logs[name] if name in logs else math.log(scale) for name, scale in self.scales.items()}  # type: ignore[arg-type]
+        return {name: log if name in self.relative else log - every["sigma"] for name, log in every.items()}
+
+    def point(
+        self, coordinates: Sequence[Any], fixed_logs: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        given = dict(zip(self.names, coordinates))
+        return self.point_at({**given, **(fixed_logs or {})}) | given
+
+    def log_scale(self, name: str, point: Point) -> Any:
+        return point[name] if name in self.relative else point[name] + point["sigma"]
+
+    def log_prior(self, point: Point, of_logs: bool = True) -> Any:
+        total = 0.0
+        for name in self.names:
+            if isinstance(prior := self.scales[name], ScalePrior):
+                log_s = self.log_scale(name, point)
+                total = total + log_scale_density(prior, log_s) + (log_s if of_logs else 0)
+        return total
+
+    def log_density(self, coordinates: Sequence[Any], fixed_logs: Mapping[str, Any] | None = None) -> Any:
+        """log p(y, coordinates)."""
+        point = self.point(coordinates, fixed_logs)
+        return log_likelihood(self.form, point) + self.log_prior(point)
+
+    def _noise_landmarks(self) -> list[float]:
+        form, sigma = self.form, self.scales["sigma"]
+        if isinstance(sigma, float):
+            return [math.log(sigma)]
+        totals = (
+            form.summary.norms()[0][-1] ** 2,
+            np.sum(form.within[:, -1] ** 2) + form.summary.totals @ form.between[:, -1] ** 2,
+        )
+        return [math.log(total / form.summary.n) / 2 for total in totals if total > 0] + self._prior_landmark(
+            "sigma"
+        ) or [0.0]
+
+    def _prior_landmark(self, name: str) -> list[float]:
+        prior = self.scales[name]
+        typical = typical_value(prior) if isinstance(prior, ScalePrior) else None
+        return [math.log(typical)] if typical else []
+
+    def _ratio_landmarks(self, name: str, noise: list[float]) -> list[float]:
+        """Where the prior that the scale sets begins to outweigh the data, and where its own prior lies."""
+        form = self.form
+        information = form.summary.totals
+        for block in form.blocks:
+            if block.scale == name:
+                within, between = form.within[:, block.span], form.between[:, block.span]
+                information = (within**2).sum(axis=0) + form.summary.totals @ between**2
+        information = information[information > 1e-28 * information.max()]
+        marks = [-math.log(extreme(information)) / 2 for extreme in (np.min, np.max) if len(information)] or [
+            0.0
+        ]
+        offsets = [0.0] if name in self.relative else noise
+        return marks + [mark - offset for mark in self._prior_landmark(name) for offset in offsets]
+
+    def ranges(self, margins: Sequence[float] | None = None) -> list[Range]:
+        """For each axis, a range that holds every place where the posterior could have a mode."""
+        noise = self._noise_landmarks()
+        marks = [noise if name == "sigma" else self._ratio_landmarks(name, noise) for name in self.names]
+        return [(min(m) - margin, max(m) + margin) for m, margin in zip(marks, margins or [7.0] * len(marks))]

@@ -1,0 +1,173 @@
+"""Exact one-dimensional distributions: mixtures of normals, Student's t, and those of the scales."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+
+# Given which quantities and a value for each: the CDF, the density and the density's slope.
+type Curve = Callable[[Any, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+
+
+def invert_cdf(
+    curve: Curve, prob: Any, guess: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> np.ndarray:
+    """Halley's iteration inside a bracket. Its error cubes at each step, so the last needs no check."""
+    x, lower, upper = np.clip(guess, lower, upper), lower.copy(), upper.copy()
+    prob, active = np.broadcast_to(prob, x.shape), np.arange(len(x))
+    for _ in range(300):
+        at, wanted = x[active], prob[active]
+        cdf, density, slope = curve(active if len(active) < len(x) else slice(None), at)
+        excess = cdf - wanted
+        low = lower[active] = np.where(excess < 0, at, lower[active])
+        high = upper[active] = np.where(excess > 0, at, upper[active])
+        with np.errstate(all="ignore"):
+            bend = excess * slope / density**2
+            moved = at - excess / density / (1 - np.clip(bend, -1, 1) / 2)
+        inside = (low <= moved) & (moved <= high)
+        x[active] = np.where(inside, moved, (low + high) / 2)
+        close = inside & (np.abs(bend) < 1e-3) & (np.abs(excess) < 1e-3 * np.minimum(wanted, 1 - wanted))
+        active = active[~close & (high - low > 1e-15 * np.abs(at))]
+        if not len(active):
+            break
+    return x
+
+
+def with_moments(mean: np.ndarray, sd: np.ndarray, order: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the moments that do not exist, given that those below `order` do."""
+    if np.ndim(order) == 0 and order > 2:
+        return mean, sd
+    return np.where(order > 1, mean, np.nan), np.where(order > 2, sd, np.where(order > 1, np.inf, np.nan))
+
+
+@dataclass
+class StudentT:
+    """One Student's t for each quantity, or a normal if `df` is infinite."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    df: float = math.inf
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return with_moments(
+            self.centre, self.scale / math.sqrt(1 - 2 / self.df if self.df > 2 else 1), self.df
+        )
+
+    def quantiles(self, probs: Sequence[float]) -> np.ndarray:
+        standard = special.ndtri(probs) if self.df == math.inf else special.stdtrit(self.df, probs)
+        return (np.multiply.outer(standard, self.scale) + self.centre).T
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            z = np.nan_to_num((values - self.centre[:, None]) / self.scale[:, None], nan=np.inf)
+        return special.ndtr(z) if self.df == math.inf else special.stdtr(self.df, z)
+
+
+@dataclass
+class NormalMixture:
+    """Quantity i is Normal(centre[i, k], variance[i, k]) with probability weights[k]."""
+
+    centre: np.ndarray
+    variance: np.ndarray
+    weights: np.ndarray
+    order: Any = math.inf
+
+    def _mean_sd(self) -> tuple[np.ndarray, np.ndarray]:
+        base = self.centre[:, self.weights.argmax()]
+        mean = base + (self.centre - base[:, None]) @ self.weights
+        return mean, np.sqrt((self.variance + (self.centre - mean[:, None]) ** 2) @ self.weights)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return with_moments(*self._mean_sd(), self.order)
+
+    def _bulk(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Without the components that matter only to moments."""
+        used = self.weights > 1e-11 / len(self.weights) ** 0.5
+        chosen = slice(None) if used.all() else used
+        return (
+            self.centre[:, chosen],
+            np.sqrt(np.maximum(self.variance[:, chosen], 1e-300)),
+            self.weights[chosen],
+        )
+
+    def quantiles(self, probs: Sequence[float]) -> np.ndarray:
+        centre, sd, weights = self._bulk()
+        result = np.empty((len(centre), len(probs)))
+
+        def curve(rows: Any, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            z = (x[:, None] - centre[rows]) / sd[rows]
+            density = np.exp(-0.5 * z * z) / sd[rows]
+            slope = -(density * z / sd[rows]) @ weights
+            return special.ndtr(z) @ weights, density @ weights / _ROOT_TWO_PI, slope / _ROOT_TWO_PI
+
+        for at, prob in enumerate(probs):
+            each = centre + special.ndtri(prob) * sd
+            with np.errstate(over="ignore"):
+                result[:, at] = invert_cdf(curve, prob, each @ weights, each.min(axis=1), each.max(axis=1))
+        return result
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        centre, sd, weights = self._bulk()
+        return np.column_stack([special.ndtr((x[:, None] - centre) / sd) @ weights for x in values.T])
+
+
+@dataclass
+class ConjugateSigma:
+    """σ, where σ² ~ InverseGamma(shape, rate)."""
+
+    shape: float
+    rate: float
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        x = self.shape - 1
+        mean = math.sqrt(self.rate) / special.poch(self.shape - 0.5, 0.5) if x > -0.5 else math.inf
+        if x > 300:  # The series avoids subtracting the squared mean from the mean square.
+            variance = self.rate / x * np.polyval([5 / 2048, -1 / 128, -1 / 32, 1 / 4, 0], 1 / x)
+        else:
+            variance = self.rate / x - mean**2 if x > 0 else math.inf
+        return np.array([mean]), np.sqrt([variance])
+
+    def quantiles(self, probs: Sequence[float]) -> np.ndarray:
+        return np.sqrt(self.rate / special.gammainccinv(self.shape, probs))[None]
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        return special.gammaincc(self.shape, self.rate / np.maximum(values, 1e-150) ** 2)
+
+
+@dataclass
+class GriddedScale:
+    """A scale whose log is known on a grid. Between the nodes its density is the sinc interpolant."""
+
+    logs: np.ndarray
+    weights: np.ndarray
+    step: float
+    order: float = math.inf
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        values = np.exp(self.logs)
+        mean = self.weights @ values if self.order > 1 else math.inf
+        variance = self.weights @ (values - mean) ** 2 if self.order > 2 else math.inf
+        return np.array([mean]), np.sqrt([variance])
+
+    def _curve(self, _: Any, log_x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        used = self.weights > 1e-13
+        gaps, weights = (log_x[:, None] - self.logs[used]) / self.step, self.weights[used]
+        cdf = 0.5 + special.sici(math.pi * gaps)[0] @ weights / math.pi
+        sinc = np.sinc(gaps)
+        slope = (np.cos(math.pi * gaps) - sinc) / np.where(gaps == 0, 1, gaps)
+        return cdf, sinc @ weights / self.step, slope @ weights / self.step**2
+
+    def quantiles(self, probs: Sequence[float]) -> np.ndarray:
+        guess = np.quantile(self.logs, probs, weights=self.weights, method="inverted_cdf")
+        return np.exp(invert_cdf(self._curve, probs, guess, guess - 2 * self.step, guess + 2 * self.step))[
+            None
+        ]
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        logs = np.log(np.maximum(values[0], 1e-300))
+        return np.clip([[self._curve(None, logs[at : at + 1])[0][0] for at in range(len(logs))]], 0, 1)

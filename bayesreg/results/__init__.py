@@ -1,0 +1,1 @@
+"""Plain results, and the face that every route shows to the rest of the package."""
