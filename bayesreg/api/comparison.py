@@ -1,0 +1,103 @@
+"""Leave-one-out scores, and the comparison of fits by them."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.rows import Rows
+from bayesreg.direct.linear.loo import leave_one_out
+from bayesreg.direct.linear.posterior import LinearPosterior
+from bayesreg.errors import InputError, brief
+
+if TYPE_CHECKING:
+    from bayesreg.api.posterior import Posterior
+
+
+def exact_loo(route: LinearPosterior, rows: Rows) -> Any:
+    import xarray as xr
+    from arviz_stats.utils import ELPDDataLOO
+
+    within, without = leave_one_out(route, rows)
+    return ELPDDataLOO(
+        elpd=float(without.sum()),
+        se=float(np.sqrt(len(rows) * without.var())),
+        p=float((within - without).sum()),
+        n_samples=0,
+        n_data_points=len(rows),
+        scale="log",
+        warning=False,
+        good_k=None,
+        elpd_i=xr.DataArray(without, {"obs": np.arange(len(rows))}, "obs"),
+    )
+
+
+def _shared_improper_parts(posterior: "Posterior") -> tuple[bool, bool]:
+    resolved: Any = posterior._route.model
+    sigma = resolved.unknown_scales.get("sigma")
+    return getattr(resolved, "intercept", False) and 0 in resolved.flat_columns, bool(
+        sigma and not sigma.proper
+    )
+
+
+def _log_evidences(posteriors: Mapping[str, "Posterior"]) -> dict[str, float]:
+    """Those that exist, if they all count the same improper priors as 1 and 1/σ."""
+    having = {
+        name: fit
+        for name, fit in posteriors.items()
+        if fit.method != "nuts" and not fit._route.model.improper_priors
+    }
+    kinds = {(*_shared_improper_parts(fit), fit.method == "evidence") for fit in having.values()}
+    return {name: fit.log_evidence for name, fit in having.items()} if len(kinds) == 1 else {}
+
+
+def compare(posteriors: Mapping[str, "Posterior"], data: Any = None) -> pd.DataFrame:
+    """Rank fits of the same rows by elpd = Σᵢ log p(yᵢ | the other rows).
+
+    Parameters
+    ----------
+    posteriors : dict of Posterior by name
+    data : optional
+        The rows, if the fits do not hold them.
+
+    Returns
+    -------
+    DataFrame
+        ArviZ's comparison table, best first, and `log_evidence`. That is NaN where it is undefined, and
+        throughout unless the fits share their improper priors, and all or none of them use "evidence".
+    """
+    import arviz as az
+
+    if (
+        not isinstance(posteriors, Mapping)
+        or len(posteriors) < 2
+        or not all(hasattr(p, "_route") for p in posteriors.values())
+    ):
+        raise InputError(
+            f"compare needs a dict of two or more posteriors by name, but got {brief(posteriors, 60)}."
+        )
+    first, y = next(iter(posteriors)), None
+    for name, fit in posteriors.items():
+        own = fit._origin.dataset(data, "compare").rows.y
+        y = own if y is None else y
+        if len(own) != len(y):
+            raise InputError(
+                f"{first!r} and {name!r} were fitted to different rows: {len(y):,} and {len(own):,}."
+            )
+        if not np.allclose(own, y, rtol=1e-12, atol=0):
+            responses = [posteriors[key]._origin.basis.response for key in (first, name)]
+            cause = (
+                "different rows, or rows in another order"
+                if len(set(responses)) == 1
+                else "different responses, {} and {}".format(*responses)
+            )
+            raise InputError(
+                f"{first!r} and {name!r} were fitted to {cause}, so their scores are not comparable."
+            )
+    table = az.compare(
+        {name: fit.loo(data) for name, fit in posteriors.items()}, method="stacking", round_to="none"
+    )
+    evidences = _log_evidences(posteriors)
+    table["log_evidence"] = [evidences.get(name, np.nan) for name in table.index]
+    return table

@@ -1,0 +1,82 @@
+"""A posterior as ArviZ's DataTree."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesreg.data.dataset import Dataset
+from bayesreg.data.rows import Rows
+from bayesreg.results.route import Route
+from bayesreg.results.variables import curve_name, variable_name, variables
+
+# Arrays of draws by rows are left out past this size.
+MAX_CELLS = 50_000_000
+
+
+def _predictors(frame: Any, dim: str) -> xr.Dataset:
+    taken = ("obs", "new", "chain", "draw")
+    return xr.Dataset({variable_name(name, taken): (dim, np.asarray(frame[name])) for name in frame})
+
+
+def simulate(
+    route: Route, rows: Rows, weights: Any, draws: np.ndarray, rng: np.random.Generator
+) -> tuple[Any, ...]:
+    """For each draw and row: the function, the noise sd, and a new observation."""
+    mu = route.function_draws(rows, draws, rng)
+    sd = route.scale_draws("sigma", draws)[:, None] / np.sqrt(weights)
+    return mu, sd, mu + sd * rng.standard_normal(mu.shape)
+
+
+def data_tree(
+    route: Route,
+    values: np.ndarray,
+    dataset: Dataset | None,
+    new: tuple[Rows, Any] | None,
+    rng: np.random.Generator,
+) -> xr.DataTree:
+    """`values` has the shape (chain, draw, parameter)."""
+    samples = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1])}
+    flat = values.reshape(-1, values.shape[2])
+
+    def by_draw(dim: str, index: Any, **arrays: np.ndarray) -> xr.Dataset:
+        shaped = {
+            name: ((*samples, dim), array.reshape(*values.shape[:2], len(index)))
+            for name, array in arrays.items()
+        }
+        return xr.Dataset(shaped, samples | {dim: index})
+
+    named = variables(route.model)
+    posterior = {v.name: ((*samples, *[v.dim] * bool(v.dim)), values[:, :, v.at]) for v in named}
+    groups = {
+        "posterior": xr.Dataset(
+            posterior, samples | {v.dim: v.labels for v in named if v.dim}, {"method": route.method}
+        )
+    }
+    if statistics := getattr(route, "statistics", None):
+        groups["sample_stats"] = xr.Dataset(
+            {name: (tuple(samples), array) for name, array in statistics.items()}, samples
+        )
+        groups["posterior"].attrs["inference_library"] = "nutpie"
+    if dataset is not None:
+        rows, obs = dataset.rows, np.arange(len(dataset.rows))
+        groups["observed_data"] = xr.Dataset({"y": ("obs", rows.y.copy())}, {"obs": obs})
+        groups["constant_data"] = _predictors(dataset.frame, "obs").copy(deep=True)
+        if len(rows) * len(flat) <= MAX_CELLS:
+            mu, sd, y = simulate(route, rows, 1.0 if rows.weights is None else rows.weights, flat, rng)
+            groups["posterior_predictive"] = by_draw("obs", obs, y=y)
+            groups["log_likelihood"] = by_draw(
+                "obs", obs, y=-(((rows.y - mu) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
+            )
+    if new is not None:
+        rows, frame = new
+        mu, _, y = simulate(route, rows, 1.0 if rows.weights is None else rows.weights, flat, rng)
+        arrays = {curve_name(route.model): mu} | ({} if rows.weights is None else {"y": y})
+        if rows.kept is not None:
+            arrays = {
+                name: np.where(rows.kept, np.pad(a, ((0, 0), (0, 1)))[:, np.cumsum(rows.kept) - 1], np.nan)
+                for name, a in arrays.items()
+            }
+        groups["predictions"] = by_draw("new", np.arange(len(frame)), **arrays)
+        groups["predictions_constant_data"] = _predictors(frame, "new")
+    return xr.DataTree.from_dict(groups)

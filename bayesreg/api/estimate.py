@@ -1,0 +1,219 @@
+"""Point estimates: the MLE and the MAP, by each route."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.api.prediction import prediction_table, rows_to_predict
+from bayesreg.api.problem import CurveProblem, LinearProblem
+from bayesreg.data.dataset import Basis, Model
+from bayesreg.data.rows import Rows
+from bayesreg.direct.curve import modes as curve_modes
+from bayesreg.direct.curve.density import curve_at
+from bayesreg.direct.linear.modes import fitted_values, standard_errors
+from bayesreg.direct.losses import curve_objective, linear_objective
+from bayesreg.direct.marginals import StudentT
+from bayesreg.errors import InputError, brief
+from bayesreg.optimise.descent import minimise
+from bayesreg.optimise.methods import Method
+from bayesreg.results.route import Marginals, Mode
+from bayesreg.results.tables import Page, rows_used, shortened, to_precision
+from bayesreg.results.trace import Trace
+
+
+@dataclass(repr=False, eq=False)
+class Estimate(Page):
+    """The parameters at an optimum.
+
+    Attributes
+    ----------
+    coef : Series
+        The coefficients by name, followed by any group effects.
+    sigma : float or None
+        For the MLE √(RSS/n), unless σ was given. None under `noise_sd`.
+    rss : float
+        Σ wᵢ(yᵢ − ŷᵢ)².
+    se : Series or None
+        For the MLE, s·√diag((XᵀX)⁻¹) with s² = RSS/(n − p), or with σ if that is known.
+    scales : dict
+        Every scale at the optimum.
+    trace : Trace or None
+        From a descent.
+    minima : DataFrame
+        The distinct optima that several `starts` found, best first.
+    """
+
+    model: Model
+    n: int
+    dropped: int
+    _basis: Basis
+    _modes: list[Mode]
+    _function: Callable[[Rows], np.ndarray]
+    _errors: np.ndarray | None
+    trace: Trace | None = field(default=None)
+
+    @property
+    def _names(self) -> list[str]:
+        resolved = self._modes[0].model
+        return [*resolved.names, *resolved.effect_names]
+
+    @cached_property
+    def coef(self) -> pd.Series:
+        return pd.Series(self._modes[0].values[: len(self._names)], self._names, name="coef")
+
+    @cached_property
+    def se(self) -> pd.Series | None:
+        return None if self._errors is None else pd.Series(self._errors, self._names, name="se")
+
+    @property
+    def scales(self) -> dict[str, float]:
+        resolved, values, _ = self._modes[0]
+        scales: Any = resolved.scales | dict(
+            zip(resolved.reported_scales, values[len(self._names) :].tolist())
+        )
+        return {
+            name: value for name, value in scales.items() if name != "sigma" or self.model.sigma is not None
+        }
+
+    @property
+    def sigma(self) -> float | None:
+        return self.scales.get("sigma")
+
+    @property
+    def rss(self) -> float:
+        return self._modes[0].rss
+
+    @property
+    def minima(self) -> pd.DataFrame:
+        rows = [[*mode.values[: len(self._names)], mode.rss] for mode in self._modes]
+        return pd.DataFrame(rows, columns=[*self._names, "rss"])
+
+    def _predictions(
+        self, rows: Rows, weights: np.ndarray | None
+    ) -> Iterator[tuple[Marginals, Marginals | None]]:
+        resolved: Any = self._modes[0].model
+        mean, sd = self._function(rows), np.zeros(len(rows))
+        if rows.groups is not None and resolved.group_scale:
+            sd[rows.groups.codes_among(resolved.levels) < 0] = self.scales[resolved.group_scale]
+        noise = None if weights is None else np.hypot(sd, self._modes[0].sigma / np.sqrt(weights))
+        yield StudentT(mean, sd), None if noise is None else StudentT(mean, noise)
+
+    def predict(
+        self, new: Any, prob: float = 0.95, *, weights: Any = None, noise_sd: Any = None
+    ) -> pd.DataFrame:
+        """The columns of `Posterior.predict`, treating the estimate as certain: ŷ ± z·σ."""
+        rows, index = rows_to_predict(self.model, self._basis, self._modes[0].model, new, weights, noise_sd)
+        return prediction_table(self._predictions, rows, index, prob)
+
+    def page(self) -> tuple[str, list[str], list[list[str]], list[str]]:
+        if self.se is None:
+            cells = [["", "estimate"], *([name, f"{value:.6g}"] for name, value in self.coef.items())]
+        else:
+            rows = zip(self._names, self.coef, self.se)
+            cells = [["", "estimate", "se"], *([name, *to_precision(pair, pair[1])] for name, *pair in rows)]
+        notes = [
+            ", ".join(
+                [*(f"{name} = {value:.6g}" for name, value in self.scales.items()), f"RSS = {self.rss:.6g}"]
+            )
+        ]
+        if self.se is not None:
+            notes += [
+                f"{name} is not determined by the data: its 95% interval has no end."
+                for name in self.se.index[self.se == math.inf]
+            ]
+        if len(self._modes) > 1:
+            notes.append(f"This is the best of {len(self._modes)} distinct optima; see .minima.")
+        title = (
+            f"{'MAP' if self.se is None else 'MLE'} of {self.model.title}: {rows_used(self.n, self.dropped)}"
+        )
+        lines = self.model.describe() if self.se is None else []
+        return (
+            title,
+            lines,
+            shortened(cells),
+            [*notes, *self._basis.notes, *([repr(self.trace)] if self.trace else [])],
+        )
+
+
+def _linear_values(mode: Mode, rows: Rows) -> np.ndarray:
+    model: Any = mode.model
+    lead, size = int(model.intercept), len(model.names)
+    values = mode.values[:lead].sum() + rows.X @ mode.values[lead:size]
+    if rows.groups is not None:
+        values += np.append(mode.values[size : size + len(model.levels)], 0)[
+            rows.groups.codes_among(model.levels)
+        ]
+    return values
+
+
+def _curve_values(mode: Mode, rows: Rows) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return curve_at(mode.model, rows.X).values(mode.values[: len(mode.model.names)])  # type: ignore[arg-type]
+
+
+def _linear_estimate(problem: LinearProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
+    mode, given = problem.conditional_mode(priors)
+    errors = None if priors else standard_errors(mode, given)
+    function, trace, summary = partial(fitted_values, given), None, problem.origin.summary
+    if via == "pymc":
+        mode = problem.twin_mode(priors)
+    elif via is not None:
+        rows, names = problem.dataset.rows, list(mode.model.names)
+        trace = minimise(
+            linear_objective(given, rows, mode.sigma), np.zeros(len(names)), via, max_steps, names
+        )
+        mode = mode._replace(values=np.append(trace.x, mode.values[len(names) :]))
+        squares = (rows.y - _linear_values(mode, rows)) ** 2
+        mode = mode._replace(rss=float(np.sum(squares if rows.weights is None else squares * rows.weights)))
+    if via is not None:
+        function = partial(_linear_values, mode)
+    return Estimate(
+        problem.model, summary.n, summary.dropped, problem.dataset.basis, [mode], function, errors, trace
+    )
+
+
+def _curve_estimate(problem: CurveProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
+    fit, traces = problem.curve_fit(priors), []
+    if via is None:
+        found = curve_modes.find_modes(fit, problem.starts)
+    elif problem.starts > 1:
+        raise InputError("Several starts need via=None.")
+    elif via == "pymc":
+        found = [curve_modes.examine(fit, problem.twin_mode(priors).values[: len(fit.start)])]
+    else:
+
+        def descend(sigma: float, theta: np.ndarray) -> np.ndarray:
+            traces.append(
+                minimise(curve_objective(fit, sigma), fit.start, via, max_steps, list(fit.model.names))
+            )
+            return traces[-1].x
+
+        curve_modes.require_start(fit)
+        curve_modes.alternate(fit, fit.start, descend, tolerance=1e-4)
+        found = [curve_modes.examine(fit, traces[-1].x)]
+    modes = [mode.as_mode(fit) for mode in found]
+    errors = None if priors else curve_modes.standard_errors(fit, found[0])
+    function, trace = partial(_curve_values, modes[0]), traces[-1] if traces else None
+    return Estimate(
+        problem.model, len(fit.rows), fit.rows.dropped, problem.dataset.basis, modes, function, errors, trace
+    )
+
+
+def estimate(
+    problem: LinearProblem | CurveProblem, priors: bool, via: Any, max_steps: int | None
+) -> Estimate:
+    if isinstance(problem, LinearProblem):
+        return _linear_estimate(problem, priors, via, max_steps)
+    return _curve_estimate(problem, priors, via, max_steps)
+
+
+def check_via(via: Any) -> None:
+    if not (via is None or isinstance(via, Method) or (isinstance(via, str) and via == "pymc")):
+        raise InputError(
+            f'via must be None, "pymc" or a method such as br.GradientDescent(), but got {brief(via)}.'
+        )

@@ -1,0 +1,297 @@
+"""The one face of every posterior."""
+
+import math
+import os
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.api import calibration, saving
+from bayesreg.api.comparison import exact_loo
+from bayesreg.api.derived import SUMMARY_COLUMNS, derive
+from bayesreg.api.prediction import given_noise, prediction_table, rows_to_predict
+from bayesreg.api.problem import Origin
+from bayesreg.arguments import count, interval_ends, number, seed_or_none
+from bayesreg.data.arrays import as_floats
+from bayesreg.data.dataset import Model
+from bayesreg.direct.linear.form import Form
+from bayesreg.direct.linear.posterior import LinearPosterior
+from bayesreg.direct.linear.propriety import heavy_rays
+from bayesreg.errors import InputError, listing, suggestion
+from bayesreg.model.linear import Linear
+from bayesreg.results.route import Route, cdf_of, mask_covariance, summarise
+from bayesreg.results.tables import Page, rows_used, shortened, summary_cells, with_prob
+from bayesreg.twin.draws import Sampled
+
+_index = lru_cache(maxsize=16)(pd.Index)
+
+
+class Posterior(Page):
+    """p(parameters | data), from `fit`, `sample`, `update` or `load`.
+
+    Attributes
+    ----------
+    model : Linear or Nonlinear
+    method : str
+        "closed form", "quadrature", "evidence", "laplace", "importance" or "nuts".
+    n, dropped : int
+        The rows used, and those left out for missing values.
+    """
+
+    def __init__(self, origin: Origin, route: Route) -> None:
+        self._origin, self._route = origin, route
+        self.model: Model = origin.model
+        self.method, self.n, self.dropped = route.method, origin.summary.n, origin.summary.dropped
+
+    @cached_property
+    def _heavy_tailed(self) -> "Posterior | None":
+        """For draws, the exact posterior if it lacks some moments: a sample's are always finite."""
+        if not isinstance(self._route, Sampled) or not isinstance(self.model, Linear):
+            return None
+        form = Form(self._origin.summary, self._origin.resolve())
+        return Posterior(self._origin, LinearPosterior(form)) if heavy_rays(form) else None
+
+    @property
+    def coef(self) -> pd.Series:
+        """The posterior means of the coefficients."""
+        mean = self._route.coef_mean()
+        if self._heavy_tailed:
+            mean = mean + 0 * self._heavy_tailed._route.coef_mean()
+        return pd.Series(mean, _index(self._route.model.names).copy(), name="coef", copy=False)
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The posterior covariance of the coefficients."""
+        cov, names = self._route.coef_cov(), list(self._route.model.names)
+        if self._heavy_tailed:
+            cov = mask_covariance(cov, self._heavy_tailed._route.coef_cov().diagonal())
+        return pd.DataFrame(cov, names, names)
+
+    @property
+    def converged(self) -> bool:
+        """False for draws that are too few, or too unlike between chains, to rely on."""
+        return not (isinstance(self._route, Sampled) and self._route.diagnostics.problems)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know besides the numbers: approximations, diagnostics, boundaries, units."""
+        return [*self._route.notes, *self._origin.basis.notes]
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(y) = log ∫ p(y | θ)·p(θ) dθ; under "evidence", its maximum.
+
+        A flat intercept and the default σ count as the densities 1 and 1/σ, so it compares only models
+        that share them. Any other improper prior is an error.
+        """
+        return self._route.log_evidence()
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """The mean, sd, median and equal-tailed interval of each coefficient, group effect and unknown scale."""
+        lower, upper = interval_ends(prob)
+        table = summarise(self._route.parameters(), [lower, 0.5, upper])
+        frame = with_prob(
+            pd.DataFrame(table, self._route.model.parameter_names, SUMMARY_COLUMNS, copy=False), prob
+        )
+        return _masked(frame, self._heavy_tailed.summary(prob)) if self._heavy_tailed else frame
+
+    def predict(
+        self, new: Any, prob: float = 0.95, *, weights: Any = None, noise_sd: Any = None
+    ) -> pd.DataFrame:
+        """Both bands at each row of `new`, on the scale of the formula's left side.
+
+        Parameters
+        ----------
+        new : table, or X
+            A row with a missing predictor gets NaN.
+        prob : float
+        weights, noise_sd : number, array or column name, optional
+            By default the model's column, if `new` has it. Without them, such a model gives no `obs_` columns.
+
+        Returns
+        -------
+        DataFrame
+            `mean`; `mean_sd`, `mean_lower` and `mean_upper` for the regression function, whose variance is
+            xᵀΣx; `obs_sd`, `obs_lower` and `obs_upper` for a new observation, which adds σ².
+        """
+        rows, index = rows_to_predict(
+            self.model, self._origin.basis, self._route.model, new, weights, noise_sd
+        )
+        table = prediction_table(self._route.predictions, rows, index, prob)
+        if self._heavy_tailed:
+            return _masked(table, prediction_table(self._heavy_tailed._route.predictions, rows, index, prob))
+        return table
+
+    def derive(self, expression: str, prob: float = 0.95) -> pd.Series:
+        """The summary of an expression of the parameters, and P(> 0): exact if it is linear, else from draws."""
+        return derive(self._route, expression, prob)
+
+    def invert(
+        self,
+        y: Any,
+        x: str | None = None,
+        within: tuple[float, float] | None = None,
+        replicates: int = 1,
+        prob: float = 0.95,
+        *,
+        at: Mapping[str, Any] | None = None,
+        weights: float | None = None,
+        noise_sd: float | None = None,
+    ) -> pd.Series:
+        """Calibration: the x that gave an observed y, as {x : y lies inside the predictive interval at x}.
+
+        Parameters
+        ----------
+        y : float or list
+            The mean of `replicates` readings, or the readings; on the scale of the formula's left side.
+        x : str, optional
+            The predictor to solve for. `at` gives the values of any others.
+        within : (float, float), optional
+            The range to search; by default the data's.
+        weights, noise_sd : float, optional
+            Those of one reading, for a model that has them.
+
+        Returns
+        -------
+        Series
+            `lower`, `median`, `upper`, and a `flag` that is empty unless there are "several solutions", none,
+            or the interval is "unbounded": an end that passes `within` is infinite. `solutions` and
+            `intervals` list every piece.
+        """
+        readings, others, basis = as_floats(y, "y"), dict(at or {}), self._origin.basis
+        if readings.ndim > 1 or not readings.size or not np.isfinite(readings).all():
+            raise InputError("y must be a finite number, or a list of replicate readings.")
+        free = [name for name in basis.predictors if name not in others]
+        if x is not None and x not in basis.predictors:
+            raise InputError(f"{x!r} is not a predictor. {suggestion(x, basis.predictors)}")
+        if free != [x or "".join(free[:1])]:
+            raise InputError(
+                f"Name one of {listing(basis.predictors)} as x, and give the rest as at={{name: value}}."
+            )
+        if within is None:
+            column = as_floats(
+                self._origin.dataset(None, "invert without within=(lo, hi)").frame[free[0]], free[0]
+            )
+            within = (column.min(), column.max())
+        if np.shape(within) != (2,) or not number(within[0], "within") < number(within[1], "within"):
+            raise InputError(f"within must be (low, high), but got {within!r}.")
+        repeats = count(replicates, "replicates") if readings.size == 1 else readings.size
+
+        def level_at(values: np.ndarray) -> np.ndarray:
+            rows, _ = rows_to_predict(
+                self.model, basis, self._route.model, others | {free[0]: values}, weights, noise_sd
+            )
+            if rows.weights is None or rows.kept is not None:
+                raise InputError(
+                    "invert needs a value for each other predictor, and the reading's weights or noise_sd."
+                )
+            parts: Any = (
+                observation for _, observation in self._route.predictions(rows, rows.weights * repeats)
+            )
+            return cdf_of(parts, np.full((len(values), 1), readings.mean()))[:, 0]
+
+        return calibration.invert(level_at, within, prob, free[0])
+
+    def draws(self, n: int = 4000, seed: int | None = None) -> pd.DataFrame:
+        """`n` joint draws, with the names of `summary`."""
+        values = self._route.draws(count(n, "n"), np.random.default_rng(seed_or_none(seed)))
+        return pd.DataFrame(values, columns=self._route.model.parameter_names, copy=False)
+
+    def to_arviz(
+        self, new: Any = None, draws: int = 1000, chains: int = 4, seed: int | None = None, data: Any = None
+    ) -> Any:
+        """A DataTree with PyMC's variable names. From NUTS, it holds the sampler's own draws.
+
+        Where the fit holds its rows, or `data` gives them, it also has the observed data, the posterior
+        predictive and the log likelihood. With `new`, it has `predictions` of `mu` and `y`.
+        """
+        from bayesreg.api.datatree import data_tree
+        from bayesreg.data.dataset import new_frame
+
+        route, origin, rng = self._route, self._origin, np.random.default_rng(seed_or_none(seed))
+        if isinstance(route, Sampled):
+            values = route.values.copy()
+        else:
+            values = route.draws(count(chains, "chains") * count(draws, "draws"), rng).reshape(
+                chains, draws, -1
+            )
+        dataset = None if data is None and origin.held is None else origin.dataset(data, "to_arviz")
+        if new is not None:
+            new = (
+                rows_to_predict(self.model, origin.basis, route.model, new)[0],
+                new_frame(origin.basis, new)[origin.basis.predictors],
+            )
+        return data_tree(route, values, dataset, new, rng)
+
+    def loo(self, data: Any = None) -> Any:
+        """elpd = Σᵢ log p(yᵢ | the other rows), as ArviZ's `ELPDData`.
+
+        It is exact for a direct linear fit, with the basis, default priors and "evidence" values held
+        fixed. Otherwise it is ArviZ's PSIS estimate.
+        """
+        rows = self._origin.dataset(data, "loo").rows
+        if isinstance(self._route, LinearPosterior):
+            return exact_loo(self._route, rows)
+        import arviz as az
+
+        tree = self.to_arviz(seed=0, data=data)
+        if "log_likelihood" not in tree.children:
+            raise InputError(
+                f"PSIS needs an array of draws by {len(rows):,} rows, which is too large. Use br.fit."
+            )
+        return az.loo(tree, pointwise=True)
+
+    def update(self, more: Any, *, weights: Any = None, noise_sd: Any = None) -> "Posterior":
+        """A new posterior, equal to a fit of all the rows under this fit's basis and priors.
+
+        Its cost does not grow with the rows already seen. `weights` or `noise_sd` are for a model that
+        was given them as an array.
+        """
+        if not isinstance(self._route, LinearPosterior):
+            raise InputError(
+                f"update is exact only for br.fit of a linear model, and this is {self.method}. Fit all the rows."
+            )
+        noise = given_noise(self.model, weights, noise_sd)
+        if noise and self.model.row_noise is None:
+            raise InputError("This model has no weights, so its new rows cannot have any.")
+        origin = self._origin.extended(more, noise and noise[1])
+        return Posterior(origin, LinearPosterior(Form(origin.summary, origin.resolve())))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, with no pickle and no training rows, for `load`. A failure leaves any old file whole.
+
+        A Python function is saved as the expression that it computes, so loading needs nothing else.
+        """
+        saving.write_fit(path, self._origin, self._route)
+
+    def priors_in_force(self) -> list[str]:
+        """One line for each prior, with any default resolved."""
+        if isinstance(self.model, Linear):
+            resolved: Any = self._route.model
+            return self.model.describe(resolved.scales.get(resolved.group_scale))
+        return self.model.describe()
+
+    def page(self, prob: float = 0.95) -> tuple[str, list[str], list[list[str]], list[str]]:
+        notes = self.notes
+        if (
+            self.method != "nuts"
+            and not self._route.model.improper_priors
+            and math.isfinite(self.log_evidence)
+        ):
+            notes.append(
+                f"log evidence{' (at its maximum)' * (self.method == 'evidence')}: {self.log_evidence:.2f}"
+            )
+        title = f"Posterior of {self.model.title} by {self.method}: {rows_used(self.n, self.dropped)}"
+        return title, self.priors_in_force(), shortened(summary_cells(self.summary(prob), prob)), notes
+
+
+def _masked(table: pd.DataFrame, exact: pd.DataFrame) -> pd.DataFrame:
+    return table.where(np.isfinite(exact.to_numpy()), exact.to_numpy())
+
+
+def load(path: str | os.PathLike[str]) -> Posterior:
+    """Read a posterior that `Posterior.save` wrote. Nothing in the file is run."""
+    return Posterior(*saving.read_fit(path))

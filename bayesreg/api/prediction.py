@@ -1,0 +1,68 @@
+"""The table of predictions, for estimates and posteriors alike."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.arguments import interval_ends
+from bayesreg.data.dataset import Basis, Model, new_rows
+from bayesreg.data.rows import Rows
+from bayesreg.errors import InputError
+from bayesreg.model.resolved import Resolved
+from bayesreg.results.route import Marginals
+from bayesreg.results.tables import with_prob
+
+type Predictions = Callable[[Rows, np.ndarray | None], Iterable[tuple[Marginals, Marginals | None]]]
+
+COLUMNS = pd.Index(["mean", "mean_sd", "mean_lower", "mean_upper", "obs_sd", "obs_lower", "obs_upper"])
+
+
+def given_noise(model: Model, weights: Any, noise_sd: Any) -> tuple[str, Any] | None:
+    """The weights or noise sds of other rows: as passed, or else the model's column."""
+    role, value = ("weights", weights) if model.noise_sd is None else ("noise_sd", noise_sd)
+    if (noise_sd if role == "weights" else weights) is not None:
+        raise InputError(f"This model's noise is set through {role}=…, so give that.")
+    if value is not None:
+        return role, value
+    return model.row_noise if model.row_noise and isinstance(model.row_noise[1], str) else None
+
+
+def rows_to_predict(
+    model: Model, basis: Basis, resolved: Resolved, new: Any, weights: Any = None, noise_sd: Any = None
+) -> tuple[Rows, pd.Index]:
+    """The complete rows, whose `weights` are None where a new observation's noise is unknown."""
+    rows, index = new_rows(basis, new, given_noise(model, weights, noise_sd))
+    if rows.weights is None and isinstance(weights or noise_sd, str):
+        raise InputError(f"The new data has no column {weights or noise_sd!r}.")
+    if rows.weights is None and model.row_noise is None:
+        rows.weights = np.broadcast_to(1.0, len(rows))
+    if rows.groups is not None and getattr(resolved, "fixed_effects", False):
+        codes = rows.groups.codes_among(resolved.levels)  # type: ignore[attr-defined]
+        if (codes < 0).any():
+            raise InputError(
+                f"{basis.group!r} has the level {rows.groups.levels[rows.groups.codes[codes.argmin()]]!r}, which the "
+                "fit does not know, and fixed effects say nothing of a new group. Use a prior for group_sd."
+            )
+    return rows, index
+
+
+def prediction_table(predictions: Predictions, rows: Rows, index: pd.Index, prob: float) -> pd.DataFrame:
+    ends, weights = interval_ends(prob), rows.weights
+    table = np.empty((4 if weights is None else 7, len(rows)))
+    unknown = None if weights is None or not np.isnan(weights).any() else np.isnan(weights)
+    start = 0
+    for mean, observation in predictions(rows, weights if unknown is None else np.where(unknown, 1, weights)):  # type: ignore[arg-type]
+        centre, sd = mean.moments()
+        part = table[:, start : start + len(centre)]
+        part[0], part[1], part[2:4] = centre, sd, mean.quantiles(ends).T
+        if observation is not None:
+            part[4], part[5:] = observation.moments()[1], observation.quantiles(ends).T
+        start += len(centre)
+    if unknown is not None:
+        table[4:, unknown] = np.nan
+    if rows.kept is not None:
+        table, complete = np.full((len(table), len(index)), np.nan), table
+        table[:, rows.kept] = complete
+    return with_prob(pd.DataFrame(table.T, index, COLUMNS[: len(table)], copy=False), prob)

@@ -1,0 +1,150 @@
+"""The questions that one can ask of a model and its data."""
+
+import warnings
+from typing import Any
+
+from bayesreg.api.estimate import Estimate, check_via, estimate
+from bayesreg.api.posterior import Posterior
+from bayesreg.api.problem import CurveProblem, pose
+from bayesreg.arguments import count, seed_or_none
+from bayesreg.data.dataset import Model
+from bayesreg.errors import ConvergenceError, ConvergenceWarning
+from bayesreg.optimise.methods import Method
+
+MAX_STARTS = 10_000
+MAX_DRAWS = 10_000_000
+
+
+def _pose(model: Model, data: Any, starts: int, via: Any = None) -> Any:
+    check_via(via)
+    return pose(model, data, count(starts, "starts", most=MAX_STARTS), in_memory=via is not None)
+
+
+def mle(
+    model: Model, data: Any, via: Method | str | None = None, *, starts: int = 1, max_steps: int | None = None
+) -> Estimate:
+    """The maximum likelihood estimate: φ = (XᵀX)⁻¹Xᵀy and σ² = RSS/n, or the least-squares curve.
+
+    It ignores the priors, apart from their bounds, so group effects are fixed effects.
+
+    Parameters
+    ----------
+    model : Linear or Nonlinear
+    data : frame, dict, (X, y), path, iterable of frames or Dask frame
+    via : None, "pymc" or a descent method
+        The best direct route, the optimised PyMC model, or a descent on ½RSS.
+    starts : int
+        For a non-linear model, how many starts to try. `Estimate.minima` lists what they found.
+    max_steps : int, optional
+        For a descent.
+
+    Returns
+    -------
+    Estimate
+    """
+    return estimate(_pose(model, data, starts, via), False, via, max_steps)
+
+
+def find_map(
+    model: Model, data: Any, via: Method | str | None = None, *, starts: int = 1, max_steps: int | None = None
+) -> Estimate:
+    """The joint mode of the coefficients and scales, on their natural scales, with no Jacobian.
+
+    Under φ ~ Normal(0, α²I) it is ridge regression: φ = (XᵀX + λI)⁻¹Xᵀy with λ = σ²/α². The arguments are
+    those of `mle`. A descent minimises ½RSS + ½λ‖φ‖², with any unknown scale held at its mode.
+
+    Returns
+    -------
+    Estimate
+    """
+    return estimate(_pose(model, data, starts, via), True, via, max_steps)
+
+
+def fit(model: Model, data: Any, *, starts: int = 1, correct: bool = True) -> Posterior:
+    """The posterior, with no sampling: in closed form, by quadrature over unknown scales, or by Laplace.
+
+    Given the scales, a linear model's is Normal((XᵀX + λI)⁻¹Xᵀy, σ²(XᵀX + λI)⁻¹).
+
+    Parameters
+    ----------
+    model, data, starts
+        As for `mle`.
+    correct : bool
+        For a non-linear model, correct Laplace's posterior by importance weights where it needs that.
+
+    Returns
+    -------
+    Posterior
+
+    Raises
+    ------
+    InputError
+        If the posterior is improper. The message names a prior that would cure it.
+    ConvergenceError
+        If Laplace's approximation is poor and cannot be corrected.
+    """
+    problem = _pose(model, data, starts)
+    route = problem.posterior(correct) if isinstance(problem, CurveProblem) else problem.posterior()
+    return Posterior(problem.origin, route)
+
+
+def to_pymc(model: Model, data: Any) -> Any:
+    """A plain `pm.Model` of y ~ Normal(mu, σ) over the raw rows, to read and to extend.
+
+    Its variables are `coef` (dim `term`) or the named parameters, any group effects and unknown scales, and
+    the observed `y`. An "evidence" scale is held at its chosen value.
+    """
+    problem = pose(model, data, in_memory=True)
+    problem.require_proper()
+    from bayesreg.twin.readable import readable_model
+
+    return readable_model(problem.for_twin(), problem.dataset.rows)
+
+
+def pose_for_sampling(model: Model, data: Any, draws: int, chains: int, seed: int | None) -> Any:
+    count(count(draws, "draws") * count(chains, "chains", most=1000), "draws × chains", most=MAX_DRAWS)
+    seed_or_none(seed)
+    return pose(model, data, in_memory=True)
+
+
+def sample(
+    model: Model,
+    data: Any,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int | None = None,
+    *,
+    progress: bool | None = None,
+) -> Posterior:
+    """The posterior by NUTS, on the PyMC model.
+
+    Parameters
+    ----------
+    model, data
+        As for `mle`.
+    draws, chains : int
+    seed : int, optional
+    progress : bool, optional
+        Whether to show a bar; by default, only on a terminal or in a notebook.
+
+    Returns
+    -------
+    Posterior
+        With fewer than 400 effective draws it warns, prints as not converged, and has `converged` False.
+
+    Raises
+    ------
+    ConvergenceError
+        If transitions diverge or the chains differ, even with careful tuning. Its `trace` is the DataTree.
+    """
+    problem = pose_for_sampling(model, data, draws, chains, seed)
+    route = problem.sample(problem.sampling_target(), draws, chains, seed, progress)
+    posterior, problems = Posterior(problem.origin, route), " ".join(route.diagnostics.problems)
+    if route.diagnostics.has_failed:
+        message = f"The sample has not converged. {problems} Try more draws or firmer priors, or use br.fit."
+        raise ConvergenceError(message, posterior.to_arviz(seed=seed))
+    if problems:
+        warnings.warn(
+            f"The sample has not converged. {problems} Ask for more draws.", ConvergenceWarning, stacklevel=2
+        )
+    return posterior

@@ -1,0 +1,1 @@
+"""The PyMC side. It is given the model and the design matrix, and shares no algebra with the direct side."""

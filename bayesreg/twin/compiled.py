@@ -1,0 +1,54 @@
+"""A PyMC model's log density and gradient, compiled once for any data of its form."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.replace import graph_replace
+
+type Gradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+class Compiled:
+    """The density of a point t, which holds the model's vector variable, if any, and then its scalars.
+
+    The scalars are offset + root·t, in PyMC's unconstrained space, so that a caller can whiten them.
+    """
+
+    def __init__(self, model: pm.Model, jacobian: bool, many_calls: bool = True) -> None:
+        scalars = [variable for variable in model.value_vars if variable.ndim == 0]
+        point, offset, root = pt.dvector("t"), pt.dvector("offset"), pt.dmatrix("root")
+        inputs = {variable: variable.type(name=variable.name) for variable in model.data_vars}
+        head = point[: -len(scalars)] if scalars else point
+        values = {variable: head for variable in model.value_vars if variable.ndim}
+        if scalars:
+            moved = offset + (root * point[-len(scalars) :]).sum(axis=1)
+            values |= {variable: moved[at] for at, variable in enumerate(scalars)}
+        logp = graph_replace(
+            pm.pytensorf.rewrite_pregrad(model.logp(jacobian=jacobian)), values | inputs, strict=False
+        )
+        self.names = [variable.name for variable in inputs]
+        self.function = pm.compile(
+            [point, offset, root, *inputs.values()],
+            [logp, pytensor.grad(logp, point)],
+            mode="NUMBA" if many_calls else "FAST_COMPILE",
+            on_unused_input="ignore",
+            trust_input=True,
+        )
+        # The jitted function itself is several times quicker to call than PyTensor's wrapper.
+        self.call = self.function.vm.jit_fn if many_calls else self.function
+
+    def bind(self, data: Mapping[str, Any], offset: np.ndarray, root: np.ndarray) -> Gradient:
+        call = self.call
+        fixed = tuple(
+            np.array(value, dtype=float, order="C") for value in (offset, root, *map(data.get, self.names))
+        )
+
+        def density(t: np.ndarray) -> tuple[float, np.ndarray]:
+            logp, gradient = call(t, *fixed)
+            return float(logp), gradient
+
+        return density

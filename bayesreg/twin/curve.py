@@ -1,0 +1,111 @@
+"""A non-linear model's PyMC density, whitened at its mode."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+
+from bayesreg.data.rows import Rows
+from bayesreg.model.expression import evaluate
+from bayesreg.model.priors import Flat, HalfFlat, Uniform
+from bayesreg.model.resolved import ResolvedCurve
+from bayesreg.optimise.least_squares import Residuals, solve
+from bayesreg.optimise.objective import differenced_hessian, inverse_root
+from bayesreg.results.route import Mode
+from bayesreg.results.variables import variables
+from bayesreg.twin.compiled import Compiled, Gradient
+from bayesreg.twin.readable import curve_functions, readable_model
+from bayesreg.twin.target import Target, climb, maximise
+
+# Up to here, optimising through NumPy is quicker than compiling first.
+_FEW_ROWS = 2000
+
+
+def _least_squares(model: ResolvedCurve, rows: Rows, start: np.ndarray) -> np.ndarray:
+    """The least-squares fit by PyTensor's derivatives: a general optimiser alone is easily lost."""
+    theta = pt.dvector("theta")
+    # With a copy of each parameter for each row, one gradient of the sum holds the whole Jacobian.
+    copies = theta[:, None] + np.zeros(len(rows))
+    values = {name: copies[at] for at, name in enumerate(model.parameters)}
+    values |= {name: pytensor.shared(column) for name, column in zip(model.inputs, rows.X.T)}
+    errors = evaluate(model.tree, values, curve_functions(model, rows)) - pytensor.shared(rows.y)
+    if rows.weights is not None:
+        errors *= pytensor.shared(np.sqrt(rows.weights))
+    mode = "FAST_COMPILE" if len(rows) <= _FEW_ROWS else "NUMBA"
+    slopes = pytensor.function([theta], [errors, pytensor.grad(errors.sum(), copies)], mode=mode)
+    solution = solve(Residuals(lambda x: slopes(x)[0], slopes, *np.array(model.bounds).T), start)
+    return solution.x if solution.is_regular else start
+
+
+def _rss(model: ResolvedCurve, rows: Rows, theta: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        errors = (
+            evaluate(model.tree, dict(zip(model.inputs, rows.X.T)) | dict(zip(model.parameters, theta)))
+            - rows.y
+        )
+    return float(np.sum(errors**2 * (1 if rows.weights is None else rows.weights)))
+
+
+def _with_bounds(model: ResolvedCurve) -> ResolvedCurve:
+    """An MLE keeps the bounds of the priors that it ignores."""
+    bounded: list[Any] = [
+        prior if prior.support == bounds else Uniform(*bounds) if np.isfinite(bounds[1]) else HalfFlat()
+        for prior, bounds in zip(model.priors, model.bounds)
+    ]
+    return replace(model, priors=tuple(bounded)) if Flat() in model.priors else model
+
+
+def _local_root(density: Gradient, size: int, units: np.ndarray) -> np.ndarray:
+    """A whitening at the origin, refined from a rough one so that the differences are well scaled."""
+    root = units
+    for _ in range(3):
+        hessian = differenced_hessian(lambda t: -density(t)[1], np.zeros(size), 1e-3 * root.T) / 1e-6
+        root = root @ inverse_root(np.nan_to_num(hessian) + 1e-4 * np.eye(size))[0]
+    return root
+
+
+def curve_target(model: ResolvedCurve, rows: Rows, theta: np.ndarray, for_sampling: bool) -> Target:
+    """The density near `theta`, which settles which mode is meant."""
+    built = readable_model(_with_bounds(model), rows)
+    compiled = Compiled(built, jacobian=for_sampling, many_calls=for_sampling or len(rows) > _FEW_ROWS)
+    data = {variable.name: variable.get_value() for variable in built.data_vars}
+    # The readable model declares σ first, and a fit lists it last.
+    names = [variable.name for variable in variables(model)]
+    order = [names.index(variable.name) for variable in built.free_RVs]
+    lower, upper = np.array([*model.bounds, (0, np.inf)])[order].T
+    with np.errstate(all="ignore"):
+        natural = np.append(theta, np.sqrt(_rss(model, rows, theta) / len(rows)))[order]
+        width, boxed, positive = upper - lower, np.isfinite(upper), np.isfinite(lower) & np.isinf(upper)
+        share = np.clip((natural - lower) / width, 1e-9, 1 - 1e-9)
+        centre = np.where(
+            boxed,
+            np.log(share / (1 - share)),
+            np.where(positive, np.log(np.maximum(natural, 1e-12)), natural),
+        )
+        root = np.diag(np.where(boxed | positive | (centre == 0), 1e-2, 1e-2 * np.abs(centre)))
+        for _ in range(3):
+            root = _local_root(compiled.bind(data, centre, np.eye(len(centre))), len(centre), root)
+            limit = np.where(boxed | positive, np.maximum(np.linalg.norm(root, axis=1) / 2, 1), 1)
+            root = root / limit[:, None]
+            moved = climb(compiled.bind(data, centre, root), np.zeros(len(centre)), gtol=1e-4)
+            centre = centre + root @ moved
+            if np.abs(moved).max() < 0.5:
+                break
+
+    def parameters(t: np.ndarray) -> np.ndarray:
+        free = centre + t @ root.T
+        with np.errstate(all="ignore"):
+            values = np.where(
+                boxed, lower + width / (1 + np.exp(-free)), np.where(positive, np.exp(free), free)
+            )
+        return values[:, np.argsort(order)]
+
+    return Target(compiled.bind(data, centre, root), len(centre), parameters)
+
+
+def curve_mode(model: ResolvedCurve, rows: Rows, start: np.ndarray, is_near: bool) -> Mode:
+    theta = start if is_near else _least_squares(model, rows, start)
+    values = maximise(curve_target(model, rows, theta, for_sampling=False))
+    return Mode(model, values, _rss(model, rows, values))

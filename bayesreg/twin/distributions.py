@@ -1,0 +1,45 @@
+"""Each prior as a PyMC variable."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesreg.model import priors
+from bayesreg.model.priors import Prior
+
+
+def _as_double(_: str, value: float) -> Any:
+    # PyTensor would store a Python float such as 2.0 in single precision, and take its log in that.
+    return pt.constant(np.float64(value))
+
+
+def random_variable(name: str, prior: Prior, wrap: Callable[[str, float], Any] = _as_double) -> Any:
+    """A scalar variable. `wrap` turns each of the prior's numbers into a tensor."""
+    given = {key: wrap(f"{name} {key}", v) for key, v in prior.arguments.items() if isinstance(v, float)}
+    match prior:
+        case priors.Flat():
+            return pm.Flat(name)
+        case priors.Normal():
+            return pm.Normal(name, given["mu"], given["sd"])
+        case priors.Uniform():
+            return pm.Uniform(name, given["lower"], given["upper"])
+        case priors.HalfNormal():
+            return pm.HalfNormal(name, given["scale"])
+        case priors.HalfCauchy():
+            return pm.HalfCauchy(name, given["scale"])
+        case priors.HalfStudentT():
+            return pm.HalfStudentT(name, nu=given["nu"], sigma=given["scale"])
+        case priors.Exponential():
+            return pm.Exponential(name, given["rate"])
+        case priors.LogNormal():
+            return pm.LogNormal(name, given["mu"], given["sd"])
+    variable = pm.HalfFlat(name)
+    if isinstance(prior, priors.Jeffreys):
+        pm.Potential(f"{name} prior", -pt.log(variable))
+    elif isinstance(prior, priors.InvGammaVariance):
+        of_square = pm.logp(pm.InverseGamma.dist(given["a"], given["b"]), variable**2)
+        pm.Potential(f"{name} prior", of_square + pt.log(2 * variable))
+    return variable

@@ -1,0 +1,90 @@
+"""Runs nutpie's NUTS on a target, and checks the chains, which nutpie does not."""
+
+from typing import Any
+
+import numpy as np
+import nutpie
+from nutpie.compiled_pyfunc import from_pyfunc
+from tqdm.auto import tqdm
+
+from bayesreg.model.resolved import Resolved
+from bayesreg.results.diagnostics import diagnose
+from bayesreg.twin.draws import Sampled
+from bayesreg.twin.target import Target
+
+_STATISTICS = ("diverging", "energy", "logp", "n_steps", "depth", "step_size")
+# Tuning steps and target acceptance, from quickest to most careful.
+_SETTINGS = ((200, 0.8), (400, 0.9), (1000, 0.99), (2000, 0.999))
+
+
+def _run(
+    target: Target, draws: int, chains: int, seed: int, settings: tuple[int, float], progress: bool | None
+) -> Any:
+    compiled = from_pyfunc(
+        target.size,
+        lambda: target.density,
+        lambda *_: lambda t: {"t": t},
+        [np.dtype("float64")],
+        [(target.size,)],
+        ["t"],
+        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1.5, 1.5, target.size),
+    )
+    total, quiet = chains * (draws + settings[0]), None if progress is None else not progress
+    with tqdm(total=total, desc="Sampling", unit=" draws", leave=False, disable=quiet) as bar:
+
+        def report(states: list[Any]) -> None:
+            bar.update(sum(state.finished_draws for state in states) - bar.n)
+
+        # The density holds Python's lock, so more threads would only queue for it.
+        sampler = nutpie.sample(
+            compiled,
+            draws=draws,
+            tune=settings[0],
+            chains=chains,
+            cores=1,
+            seed=seed,
+            target_accept=settings[1],
+            progress_bar=False,
+            progress_callback=None if bar.disable else report,
+            return_raw_trace=True,
+            blocking=False,
+        )
+        try:
+            return sampler.wait().get_arrow_trace()
+        except KeyboardInterrupt:
+            # Left to itself, nutpie would return the unfinished chains as a result.
+            sampler.cancel()
+            raise
+
+
+def sample_target(
+    model: Resolved,
+    target: Target,
+    chosen: dict[str, float],
+    draws: int,
+    chains: int,
+    seed: int | None,
+    progress: bool | None,
+) -> Sampled:
+    """Sample, with more care each time that the chains fail. `chosen` scales are held at their values."""
+    seeds = np.random.default_rng(seed).integers(2**62, size=len(_SETTINGS)).tolist()
+    free = [at for at, name in enumerate(model.parameter_names) if name not in chosen]
+    for settings, own_seed in list(zip(_SETTINGS, seeds))[0 if target.is_simple else 1 :]:
+        points, statistics = _run(target, draws, chains, own_seed, settings, progress)
+        t = np.concatenate(
+            [batch["t"].flatten().to_numpy().reshape(-1, target.size)[-draws:] for batch in points]
+        )
+        values = np.empty((len(t), len(model.parameter_names)))
+        values[:, free] = target.parameters(t)
+        for name, value in chosen.items():
+            values[:, model.parameter_names.index(name)] = value
+        values = values.reshape(chains, draws, -1)
+        kept = {
+            name: np.array([batch[name].to_numpy(zero_copy_only=False)[-draws:] for batch in statistics])
+            for name in _STATISTICS
+        }
+        names = [model.parameter_names[at] for at in free]
+        diagnostics = diagnose(np.moveaxis(values[:, :, free], 2, 0), names, int(kept["diverging"].sum()))
+        if not diagnostics.has_failed and not (diagnostics.problems and chains * draws >= 2000):
+            break
+    return Sampled(model, values, kept, diagnostics)
