@@ -16,10 +16,11 @@ from bayesreg.api.prediction import given_noise, prediction_table, rows_to_predi
 from bayesreg.api.problem import Origin
 from bayesreg.arguments import count, interval_ends, number, seed_or_none
 from bayesreg.data.arrays import as_floats
-from bayesreg.data.dataset import Model
+from bayesreg.data.dataset import Model, new_frame
 from bayesreg.direct.linear.form import Form
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.propriety import heavy_rays
+from bayesreg.direct.prior_draws import prior_draws
 from bayesreg.errors import InputError, listing, suggestion
 from bayesreg.model.linear import Linear
 from bayesreg.results.route import Route, cdf_of, mask_covariance, summarise
@@ -200,6 +201,16 @@ class Posterior(Page):
         values = self._route.draws(count(n, "n"), np.random.default_rng(seed_or_none(seed)))
         return pd.DataFrame(values, columns=self._route.model.parameter_names, copy=False)
 
+    def prior_draws(self, n: int = 4000, seed: int | None = None) -> pd.DataFrame:
+        """`n` draws from the prior, which must be proper for all that the regression function depends on."""
+        rng, model = np.random.default_rng(seed_or_none(seed)), self._route.model
+        chosen = {
+            name: self.summary().loc[name, "mean"]
+            for name, scale in model.scales.items()
+            if scale == "evidence"
+        }
+        return pd.DataFrame(prior_draws(model, chosen, count(n, "n"), rng), columns=model.parameter_names)
+
     def to_arviz(
         self, new: Any = None, draws: int = 1000, chains: int = 4, seed: int | None = None, data: Any = None
     ) -> Any:
@@ -209,7 +220,6 @@ class Posterior(Page):
         predictive and the log likelihood. With `new`, it has `predictions` of `mu` and `y`.
         """
         from bayesreg.api.datatree import data_tree
-        from bayesreg.data.dataset import new_frame
 
         route, origin, rng = self._route, self._origin, np.random.default_rng(seed_or_none(seed))
         if isinstance(route, Sampled):

@@ -142,8 +142,10 @@ def _curve_basis(model: Nonlinear, data: Any, known: FormulaBasis | None) -> tup
     return basis or FormulaBasis(model.formula_for(["x"]), False, inputs=["x"]), data
 
 
-def _labelled(basis: FormulaBasis, fitting: bool) -> tuple[list[str], list[str]]:
+def columns_in_use(basis: Basis, fitting: bool) -> tuple[list[str], list[str]]:
     """The columns in use, and those of them that a file must leave as text."""
+    if isinstance(basis, ArrayBasis):
+        return basis.predictors, []
     values, labelled = basis.uses(fitting)
     texts = [name for name in values if basis.kinds.get(name) == TEXT]
     return list(dict.fromkeys(values + labelled)), texts + [name for name in labelled if name not in values]
@@ -152,7 +154,7 @@ def _labelled(basis: FormulaBasis, fitting: bool) -> tuple[list[str], list[str]]
 def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[FormulaBasis, Source]:
     """Open the data, and settle what `.` and `pi` mean in it."""
     formula = basis.formula
-    wanted, labels = _labelled(basis, fitting=True)
+    wanted, labels = columns_in_use(basis, fitting=True)
     nodes = (node for f in [formula.response, *formula.factors] for node in expression.walk(f.node))
     has_pi = basis.inputs is None and "pi" in basis.text and any(node.op == "pi" for node in nodes)
     source = open_source(data, [*wanted, *["pi"] * has_pi], labels, every=formula.has_dot)
@@ -160,7 +162,9 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
         taken = {*expression.names_in(formula.response.node), basis.group, *(basis.noise or [])[1:]}
         others = [name for name in source.names if name not in taken] if formula.has_dot else None
         basis = FormulaBasis(basis.text, basis.intercept, others, None, basis.noise, "pi" in source.names)
-    require_columns([name for name in _labelled(basis, True)[0] if name != ROW_NOISE], source.names, also)
+    require_columns(
+        [name for name in columns_in_use(basis, True)[0] if name != ROW_NOISE], source.names, also
+    )
     return basis, source
 
 
@@ -191,7 +195,7 @@ def open_dataset(
         numeric = (basis.noise or [])[1:] + expression.names_in(response.node) * (response.node.op == "name")
         basis.kinds = dict.fromkeys(numeric, NUMBER)
     if in_memory and source.frame is None:
-        held = source.whole([name for name in _labelled(basis, fitting=True)[0] if name != ROW_NOISE])
+        held = source.whole([name for name in columns_in_use(basis, fitting=True)[0] if name != ROW_NOISE])
         source = InMemory(held)
     elif is_file(data):
         held = source.frame
@@ -211,7 +215,7 @@ def new_frame(basis: Basis, new: Any, optional: Sequence[str] = ()) -> pd.DataFr
     if isinstance(basis, ArrayBasis):
         matrix, index = basis.matrix(new)
         return pd.DataFrame(matrix, index, basis.predictors, copy=False)
-    wanted, labels = _labelled(basis, fitting=False)
+    wanted, labels = columns_in_use(basis, fitting=False)
     if basis.inputs is not None and not is_frame(new) and not is_file(new):
         by_input = isinstance(new, tuple) and len(basis.inputs) > 1
         new = _columns_of(np.transpose(new) if by_input else [new] if np.isscalar(new) else new, basis.inputs)

@@ -6,7 +6,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -65,7 +65,7 @@ class DataFile:
     def read(self) -> pd.DataFrame:
         """The whole table. A column that is neither numbers nor dates stays text."""
         table = open_table(self, ())
-        return table.whole(table.names, labels=(), lenient=True).reset_index(drop=True)
+        return table.whole(list(filter(None, table.names)), labels=(), lenient=True).reset_index(drop=True)
 
 
 class Table:
@@ -75,21 +75,22 @@ class Table:
     is_large = False
     conventions: Conventions | None = None
 
-    def raw_chunks(self, columns: list[str]) -> Iterator[pd.DataFrame]:
+    def raw_chunks(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
+        """The cells of some columns, as the file has them."""
         raise NotImplementedError
 
     def chunks(
         self, columns: list[str], labels: Collection[str], lenient: bool = False
     ) -> Iterator[pd.DataFrame]:
-        for raw in self.raw_chunks(columns):
+        for raw in self.raw_chunks(self.positions(columns)):
             yield self.typed(raw, labels, lenient)
 
     def whole(self, columns: list[str], labels: Collection[str], lenient: bool = False) -> pd.DataFrame:
-        return self.typed(self.raw(columns), labels, lenient)
+        raw = list(self.raw_chunks(self.positions(columns))) or [pd.DataFrame(columns=columns)]
+        return self.typed(pd.concat(raw), labels, lenient)
 
-    def raw(self, columns: list[str]) -> pd.DataFrame:
-        """The cells as the file has them."""
-        return pd.concat(list(self.raw_chunks(columns)) or [pd.DataFrame(columns=columns)])
+    def _named(self, frame: pd.DataFrame, positions: Sequence[int]) -> pd.DataFrame:
+        return frame.set_axis([self.names[at] for at in positions], axis=1)
 
     def positions(self, columns: list[str]) -> list[int]:
         for name in columns:
@@ -129,17 +130,15 @@ class Grid(Table):
         likely = layout.likely_decimal(self.lines)
         self.conventions = Conventions(file.decimal, likely, file.day_first, separator != ";")
 
-    def raw_chunks(self, columns: list[str]) -> Iterator[pd.DataFrame]:
+    def raw_chunks(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
         width = len(self.names)
         for line in self.lines:
             if len(line.cells) > width and any(cell.strip() for cell in line.cells[width:]):
                 raise _ragged(f"Line {line.number}", len(line.cells), width)
         lines = self.lines[:-1] if self._ends_in_total() else self.lines
-        cells = {
-            name: [line.cells[at] if at < len(line.cells) else "" for line in lines]
-            for name, at in zip(columns, self.positions(columns))
-        }
-        yield pd.DataFrame(cells, index=pd.Index([line.number for line in lines], name="line"), dtype=object)
+        cells = {at: [line.cells[at] if at < len(line.cells) else "" for line in lines] for at in positions}
+        index = pd.Index([line.number for line in lines], name="line")
+        yield self._named(pd.DataFrame(cells, index, dtype=object), positions)
 
     def _ends_in_total(self) -> bool:
         """Whether the last row is labelled as a total, as no other row is."""
@@ -167,12 +166,12 @@ class LongText(Table):
         self.is_large = isinstance(content, str) and os.path.getsize(content) > _LARGE_BYTES
         self.label_at = next(at for at, name in enumerate(self.names) if name or head.lines[0].cells[at])
 
-    def raw_chunks(self, columns: list[str]) -> Iterator[pd.DataFrame]:
-        positions = [str(at) for at in self.positions(columns)]
+    def raw_chunks(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
+        keys = list(map(str, positions))
         first_line, held = self.skipped + 1, None
-        for batch in self._batches(sorted({*positions, str(self.label_at)})):
+        for batch in self._batches(sorted({*keys, str(self.label_at)})):
             if held is not None:
-                yield held[positions].set_axis(columns, axis=1)
+                yield self._named(held[keys], positions)
             held = batch.to_pandas().set_axis(pd.RangeIndex(first_line, first_line + len(batch), name="line"))
             first_line += len(batch)
             if all(column.null_count for column in batch.columns):
@@ -181,7 +180,7 @@ class LongText(Table):
             last = held[str(self.label_at)]
             if len(held) and _TOTAL.fullmatch(str(last.iloc[-1])) and (last == last.iloc[-1]).sum() == 1:
                 held = held.iloc[:-1]
-            yield held[positions].set_axis(columns, axis=1)
+            yield self._named(held[keys], positions)
 
     def _batches(self, positions: list[str]) -> Iterator[Any]:
         from pyarrow import csv
@@ -221,14 +220,14 @@ class Parquet(Table):
         self.names = layout.header_names(self.stored, wanted)
         self.is_large = self.file.metadata.num_rows * len(wanted or self.names) > _LARGE_CELLS
 
-    def raw_chunks(self, columns: list[str]) -> Iterator[pd.DataFrame]:
-        stored = [self.stored[at] for at in self.positions(columns)]
+    def raw_chunks(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
+        stored = [self.stored[at] for at in positions]
         start = 0
         for group in range(self.file.num_row_groups):
-            size = max(1000, CHUNK_CELLS // max(1, len(columns)))
+            size = max(1000, CHUNK_CELLS // max(1, len(stored)))
             for batch in self.file.iter_batches(size, [group], stored):
                 frame = batch.select(stored).to_pandas(ignore_metadata=True, split_blocks=True)
-                yield frame.set_axis(columns, axis=1).set_axis(pd.RangeIndex(start, start + len(batch)))
+                yield self._named(frame, positions).set_axis(pd.RangeIndex(start, start + len(batch)))
                 start += len(batch)
 
 

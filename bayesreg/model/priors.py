@@ -160,6 +160,13 @@ def _finite_array(value: Any, name: str, dimensions: int) -> np.ndarray:
     return array
 
 
+def _positive_vector(value: Any, name: str) -> tuple[float, ...]:
+    vector = _finite_array(value, name, 1)
+    for extreme in (vector.min(), vector.max()):
+        positive(extreme, f"Normal's {name}")
+    return tuple(vector.tolist())
+
+
 def _covariance(value: Any) -> tuple[tuple[float, ...], ...]:
     cov = _finite_array(value, "cov", 2)
     if cov.shape[0] != cov.shape[1]:
@@ -191,12 +198,15 @@ class Normal(Prior):
         A covariance, in place of `sd`.
     relative : bool
         Measure the sd in units of σ: φ | σ ~ Normal(mu, σ²·sd²), which is conjugate.
+    unit : vector, optional
+        With an unknown `sd`, coefficient j has the sd `sd·unit[j]`. For columns in different units.
     """
 
     mu: Any = 0.0
     sd: Any = None
     cov: Any = None
     relative: bool = False
+    unit: Any = None
 
     def __post_init__(self) -> None:
         if (self.sd is None) == (self.cov is None):
@@ -210,10 +220,13 @@ class Normal(Prior):
         if self.cov is not None:
             object.__setattr__(self, "cov", _covariance(self.cov))
         elif _is_vector(self.sd):
-            sds = _finite_array(self.sd, "sd", 1).tolist()
-            object.__setattr__(self, "sd", tuple(positive(sd, "Normal's sd") for sd in sds))
+            object.__setattr__(self, "sd", _positive_vector(self.sd, "sd"))
         else:
             object.__setattr__(self, "sd", as_scale(self.sd, "Normal's sd"))
+        if self.unit is not None:
+            if not self.has_unknown_sd:
+                raise InputError("Normal's unit goes with an unknown sd. Give known sds as a vector.")
+            object.__setattr__(self, "unit", _positive_vector(self.unit, "unit"))
 
     @property
     def has_unknown_sd(self) -> bool:
@@ -221,7 +234,8 @@ class Normal(Prior):
 
     def __repr__(self) -> str:
         spread = _shown(self.sd) if self.cov is None else f"cov={_shown(self.cov)}"
-        return f"Normal({_shown(self.mu)}, {spread}{', relative=True' if self.relative else ''})"
+        extras = ", relative=True" * self.relative + (f", unit={_shown(self.unit)}" if self.unit else "")
+        return f"Normal({_shown(self.mu)}, {spread}{extras})"
 
 
 PRIORS: dict[str, type[Prior]] = {

@@ -150,14 +150,14 @@ def _improper_scales(model: Resolved) -> list[str]:
 
 def _block(prior: Normal, columns: np.ndarray, names: Sequence[str], scale: str | None) -> NormalBlock:
     size = len(columns)
-    for part in ("mu", "sd", "cov"):
+    for part in ("mu", "sd", "cov", "unit"):
         value = getattr(prior, part)
         if isinstance(value, tuple) and len(value) != size:
             raise InputError(
                 f"A Normal's {part} has length {len(value)}, but it covers {size} coefficient(s): "
                 f"{listing(names[column] for column in columns)}. The intercept has a prior of its own."
             )
-    sd = None if prior.cov else np.full(size, 1.0 if scale else prior.sd)
+    sd = None if prior.cov else np.full(size, prior.unit or 1.0 if scale else prior.sd)
     cov = np.array(prior.cov) if prior.cov else None
     return NormalBlock(columns, np.full(size, prior.mu), sd, cov, prior.relative, scale)
 

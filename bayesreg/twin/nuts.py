@@ -1,12 +1,15 @@
 """Runs nutpie's NUTS on a target, and checks the chains, which nutpie does not."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import nutpie
+import pyarrow as pa
 from nutpie.compiled_pyfunc import from_pyfunc
 from tqdm.auto import tqdm
 
+from bayesreg.errors import ConvergenceError
 from bayesreg.model.resolved import Resolved
 from bayesreg.results.diagnostics import diagnose
 from bayesreg.twin.draws import Sampled
@@ -15,6 +18,17 @@ from bayesreg.twin.target import Target
 _STATISTICS = ("diverging", "energy", "logp", "n_steps", "depth", "step_size")
 # Tuning steps and target acceptance, from quickest to most careful.
 _SETTINGS = ((200, 0.8), (400, 0.9), (1000, 0.99), (2000, 0.999))
+
+
+def _is_usable(target: Target, t: np.ndarray) -> bool:
+    logp, gradient = target.density(t)
+    return bool(np.isfinite(logp) and np.isfinite(gradient).all())
+
+
+def _initial_point(target: Target, seed: int) -> np.ndarray:
+    """Dispersed, so that R-hat means something, but drawn in from where the density is undefined."""
+    t = np.random.default_rng(seed).uniform(-1.5, 1.5, target.size)
+    return next((t / 2**k for k in range(50) if _is_usable(target, t / 2**k)), 0 * t)
 
 
 def _run(
@@ -27,7 +41,7 @@ def _run(
         [np.dtype("float64")],
         [(target.size,)],
         ["t"],
-        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1.5, 1.5, target.size),
+        make_initial_point_fn=partial(_initial_point, target),
     )
     total, quiet = chains * (draws + settings[0]), None if progress is None else not progress
     with tqdm(total=total, desc="Sampling", unit=" draws", leave=False, disable=quiet) as bar:
@@ -50,7 +64,7 @@ def _run(
             blocking=False,
         )
         try:
-            return sampler.wait().get_arrow_trace()
+            return [list(map(pa.record_batch, batches)) for batches in sampler.wait().get_arrow_trace()]
         except KeyboardInterrupt:
             # Left to itself, nutpie would return the unfinished chains as a result.
             sampler.cancel()
@@ -67,6 +81,10 @@ def sample_target(
     progress: bool | None,
 ) -> Sampled:
     """Sample, with more care each time that the chains fail. `chosen` scales are held at their values."""
+    if not _is_usable(target, np.zeros(target.size)):
+        raise ConvergenceError(
+            "PyMC's density or its gradient is not finite at the mode, so NUTS cannot start."
+        )
     seeds = np.random.default_rng(seed).integers(2**62, size=len(_SETTINGS)).tolist()
     free = [at for at, name in enumerate(model.parameter_names) if name not in chosen]
     for settings, own_seed in list(zip(_SETTINGS, seeds))[0 if target.is_simple else 1 :]:

@@ -13,6 +13,7 @@ import numpy as np
 from bayesreg.direct.densities import tail_slope
 from bayesreg.direct.linear.form import Form
 from bayesreg.errors import InputError, listing
+from bayesreg.model.priors import describe
 
 GROUPS = -1
 _EPS = np.finfo(float).eps
@@ -139,7 +140,7 @@ def _refuse(spans: Spans, ray: dict[str, int]) -> InputError:
     name = next(name for name, step in ray.items() if step)
     prior = form.model.scales[name]
     if name != "sigma":
-        cause = f"{prior!r} puts infinite mass near {'infinity' if ray[name] > 0 else 'zero'}"
+        cause = f"{describe(prior)} puts infinite mass near {'infinity' if ray[name] > 0 else 'zero'}"
         return InputError(
             f"The posterior of {name} is improper: {cause}, where these data cannot rule it out. "
             "Give it a proper prior, such as HalfNormal(1)."
@@ -147,11 +148,11 @@ def _refuse(spans: Spans, ray: dict[str, int]) -> InputError:
     if ray[name] > 0 or not form.free_rows:
         return InputError(
             f"Too few rows: {form.summary.n}, less the flat coefficients, leave {form.free_rows} to learn sigma "
-            f"from, so under {prior!r} its posterior is improper. {_SIGMA_CURE}; or add rows."
+            f"from, so under {describe(prior)} its posterior is improper. {_SIGMA_CURE}; or add rows."
         )
     return InputError(
         f"The model can make a perfect fit to these {form.summary.n} rows, so sigma collapses to zero, and "
-        f"under {prior!r} the posterior is improper. {_SIGMA_CURE}. br.mle still answers where the rows suffice."
+        f"under {describe(prior)} the posterior is improper. {_SIGMA_CURE}. br.mle still answers where the rows suffice."
     )
 
 
@@ -188,7 +189,7 @@ def require_mode(form: Form, noise_may_vanish: bool = True) -> None:
             continue
         if name != "sigma":
             raise InputError(
-                f"The joint mode is degenerate: under {prior!r} the density grows without limit as {name} and "
+                f"The joint mode is degenerate: under {describe(prior)} the density grows without limit as {name} and "
                 f'the effects that it governs shrink to zero together. Set that sd to "evidence", or use br.fit.'
             )
         sets = {at for at, block in enumerate(form.blocks) if not block.relative}

@@ -1,0 +1,174 @@
+"""The subcommands."""
+
+import json
+import math
+import os
+import secrets
+import sys
+from typing import Any
+
+import click
+import pandas as pd
+
+import bayesreg as br
+from bayesreg.arguments import percent
+from bayesreg.cli import options
+from bayesreg.results.tables import as_text
+from bayesreg.storage.atomic import replacing
+
+_STATUS = {"agree": 0, "disagree": 1, "inconclusive": 3}
+_PICTURES = ("png", "svg", "pdf", "jpg", "jpeg", "eps", "tiff", "webp")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(br.__version__)
+def commands() -> None:
+    """Bayesian regression that checks its own answers.
+
+    DATA is a CSV, TSV, Parquet or xlsx file, or - for standard input. Results go to standard output, and
+    progress to standard error.
+
+    \b
+    Exit status: 0 done or agree, 1 disagree, 2 bad input, 3 inconclusive or not converged.
+    """
+
+
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """JSON has no NaN or infinity, so a value that does not exist is null."""
+    return [
+        {
+            key: None if isinstance(value, float) and not math.isfinite(value) else value
+            for key, value in row.items()
+        }
+        for row in frame.to_dict("records")
+    ]
+
+
+def _posterior_json(posterior: br.Posterior, prob: float) -> dict[str, Any]:
+    summary = posterior.summary(prob)
+    facts = {"n": posterior.n, "dropped": posterior.dropped, "method": posterior.method, "prob": prob}
+    return facts | {"summary": dict(zip(summary.index, _records(summary))), "notes": posterior.notes}
+
+
+def _picture_format(path: str) -> str:
+    kind = os.path.splitext(path)[1][1:].lower()
+    if kind not in _PICTURES:
+        raise br.InputError(
+            f"--plot needs a name that ends in one of {', '.join(_PICTURES)}, but got {path!r}."
+        )
+    return kind
+
+
+def _prepare(given: dict[str, Any]) -> tuple[Any, br.DataFile]:
+    options.check_outputs([given["data"]], [given.get(key) for key in ("save", "plot", "output")])
+    if given.get("plot"):
+        _picture_format(given["plot"])
+    return options.build_model(given), options.data_file(given["data"], given)
+
+
+def _write_files(posterior: br.Posterior, data: br.DataFile, given: dict[str, Any]) -> None:
+    if given["save"]:
+        posterior.save(given["save"])
+    if given.get("plot"):
+        rows = data if posterior._origin.held is None else None
+        ax = br.plot.bands(
+            posterior, given["x"], prob=sorted({0.5, given["prob"]}), by=given["by"], data=rows
+        )
+        with replacing(given["plot"]) as stream:
+            ax.get_figure(root=True).savefig(stream, format=_picture_format(given["plot"]), dpi=150)  # type: ignore[union-attr]
+
+
+def _sampling(given: dict[str, Any]) -> dict[str, Any]:
+    return {key: given[key] for key in ("draws", "chains", "seed")}
+
+
+@commands.command()
+@options.model_options
+@options.output_options
+@click.option("--sample", is_flag=True, help="Use NUTS on the PyMC model.")
+def fit(**given: Any) -> int:
+    """Print the posterior of FORMULA, given the table DATA.
+
+    \b
+    bayesreg fit engel.csv "log(foodexp) ~ log(income)" --plot bands.png
+    bayesreg fit decay.csv "y ~ a*exp(-k*t)" --start a=10 --start k=0.5
+    """
+    model, data = _prepare(given)
+    posterior = br.sample(model, data, **_sampling(given)) if given["sample"] else br.fit(model, data)
+    prob = given["prob"]
+    click.echo(
+        json.dumps(_posterior_json(posterior, prob), indent=1)
+        if given["as_json"]
+        else as_text(*posterior.page(prob))
+    )
+    _write_files(posterior, data, given)
+    return 0 if posterior.converged else _STATUS["inconclusive"]
+
+
+@commands.command()
+@options.model_options
+@options.output_options
+def reconcile(**given: Any) -> int:
+    """Solve the model directly and in PyMC, and say whether they agree.
+
+    \b
+    bayesreg reconcile engel.csv "log(foodexp) ~ log(income)" --seed 1
+    """
+    model, data = _prepare(given)
+    outcome = br.reconcile(model, data, **_sampling(given))
+    if given["as_json"]:
+        verdict = {"verdict": outcome.verdict, "reasons": outcome.reasons, "table": _records(outcome.table)}
+        click.echo(json.dumps(_posterior_json(outcome.posterior, given["prob"]) | verdict, indent=1))
+    else:
+        click.echo(f"{as_text(*outcome.posterior.page(given['prob']))}\n\n{outcome!r}")
+    _write_files(outcome.posterior, data, given)
+    return _STATUS[outcome.verdict]
+
+
+@commands.command()
+@options.model_options
+@click.option(
+    "-o", "--output", default="report.html", show_default=True, metavar="FILE", help="The page to write."
+)
+def report(**given: Any) -> int:
+    """Write one self-contained page with the fit, its checks and the verdict.
+
+    \b
+    bayesreg report engel.csv "log(foodexp) ~ log(income)" -o engel.html
+    """
+    model, data = _prepare(given)
+    given["seed"] = secrets.randbelow(10**6) if given["seed"] is None else given["seed"]
+    outcome = br.reconcile(model, data, **_sampling(given))
+    from bayesreg.cli.page import render_page
+
+    with replacing(given["output"]) as stream:
+        stream.write(render_page(outcome, given, click.get_current_context().command).encode())
+    _write_files(outcome.posterior, data, given)
+    click.echo(f"Verdict: {outcome.verdict}. Wrote {given['output']}.")
+    return _STATUS[outcome.verdict]
+
+
+@commands.command()
+@click.argument("saved")
+@click.argument("new_data")
+@click.option("-o", "--output", metavar="FILE", help="Write here, and not to standard output.")
+@options.prob_option
+@options.file_options
+def predict(**given: Any) -> None:
+    """Write NEW_DATA's columns with the bands of the SAVED posterior, as CSV.
+
+    \b
+    bayesreg fit engel.csv "log(foodexp) ~ log(income)" --save engel.fit
+    bayesreg predict engel.fit households.csv -o predicted.csv
+    """
+    from bayesreg.cli.export import write_predictions
+
+    options.check_outputs([given["saved"], given["new_data"]], [given["output"]])
+    posterior, new = br.load(given["saved"]), options.data_file(given["new_data"], given)
+    if given["output"]:
+        with replacing(given["output"]) as stream:
+            write_predictions(posterior, new, given["prob"], stream)
+    else:
+        write_predictions(posterior, new, given["prob"], sys.stdout.buffer)
+    scale = posterior._origin.basis.response
+    click.echo(f"The bands are {percent(given['prob'])} intervals for {scale}.", err=True)

@@ -1,0 +1,165 @@
+"""Options that the commands share, and the model and the file that they describe."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from bayesreg.arguments import interval_ends
+from bayesreg.data.dataset import Model
+from bayesreg.data.files import DataFile
+from bayesreg.errors import InputError, brief, suggestion
+from bayesreg.model import expression
+from bayesreg.model.linear import Linear
+from bayesreg.model.nonlinear import Nonlinear
+from bayesreg.model.priors import EVIDENCE, PRIORS
+
+
+def read_value(text: str) -> Any:
+    """A number, a prior such as Normal(0, 2), "evidence" or False. The text is parsed and never run."""
+    words = {"evidence": EVIDENCE, "false": False}
+    if text.strip().lower() in words:
+        return words[text.strip().lower()]
+    word = re.match(r"\s*(?:br\.)?([A-Za-z]\w*)", text)
+    if word and word[1] not in PRIORS:
+        raise InputError(
+            f"{brief(text)} is not a number or a prior. {suggestion(word[1], [*PRIORS, EVIDENCE])}"
+        )
+    tree = expression.parse(text.replace("br.", ""), PRIORS)
+    return expression.constant(tree, {**PRIORS, EVIDENCE: lambda: EVIDENCE})
+
+
+def _split(text: str) -> tuple[str | None, str]:
+    """NAME=VALUE, where either may hold an equals sign inside brackets."""
+    depth = 0
+    for at, char in enumerate(text):
+        depth += (char in "([") - (char in ")]")
+        if char == "=" and not depth:
+            return text[:at].strip(), text[at + 1 :]
+    return None, text
+
+
+def _by_name(option: str, texts: tuple[str, ...]) -> dict[str, Any]:
+    values = {}
+    for text in texts:
+        for name, value in map(_split, [text] if "(" in text else text.split(",")):
+            if name is None or name in values:
+                raise InputError(f"{option} takes NAME=VALUE, once for each name, but got {brief(text)}.")
+            values[name] = read_value(value)
+    return values
+
+
+def _stacked(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _checked_prob(_: Any, __: Any, prob: float) -> float:
+    interval_ends(prob)
+    return prob
+
+
+prob_option = click.option(
+    "--prob", default=0.95, show_default=True, callback=_checked_prob, help="Probability of the intervals."
+)
+file_options = _stacked(
+    click.option("--encoding", help="For text that is not UTF-8, UTF-16 or Windows-1252."),
+    click.option("--separator", metavar="CHAR", help="Between cells; found from the file by default."),
+    click.option(
+        "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves doubt."
+    ),
+    click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2024."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+)
+model_options = _stacked(
+    click.argument("data"),
+    click.argument("formula"),
+    click.option(
+        "--coef", multiple=True, metavar="[NAME=]PRIOR", help='Such as "Normal(0, 2)". Flat by default.'
+    ),
+    click.option("--intercept", metavar="PRIOR", help="The intercept's prior, or False. Flat by default."),
+    click.option("--sigma", metavar="SCALE", help='A number, a prior such as "HalfNormal(1)", or evidence.'),
+    click.option("--group-sd", metavar="SCALE", help='The sd of a (1|g) term; "Flat()" for fixed effects.'),
+    click.option(
+        "--start",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="A parameter's start. Makes the model non-linear.",
+    ),
+    click.option(
+        "--prior", "--priors", multiple=True, metavar="NAME=PRIOR", help="A non-linear parameter's prior."
+    ),
+    click.option("--fixed", multiple=True, metavar="NAME=VALUE", help="A constant of a non-linear model."),
+    click.option("--weights", metavar="COLUMN", help="Precision weights."),
+    click.option("--noise-sd", metavar="COLUMN", help="Known noise sds."),
+    click.option(
+        "--missing",
+        type=click.Choice(["raise", "drop"]),
+        default="raise",
+        help="What to do with incomplete rows.",
+    ),
+    prob_option,
+    click.option("--draws", default=1000, show_default=True, help="Draws in each chain, when sampling."),
+    click.option("--chains", default=4, show_default=True, help="Chains, when sampling."),
+    click.option("--seed", type=int, help="Seed, when sampling."),
+    click.option("--x", metavar="COLUMN", help="The predictor along a plot's x axis."),
+    click.option("--by", metavar="COLUMN", help="A category to split a plot by."),
+    click.option("--save", metavar="FILE", help="Save the posterior, for `bayesreg predict`."),
+    file_options,
+)
+output_options = _stacked(
+    click.option("--plot", metavar="FILE", help="Draw the bands, as PNG, SVG or PDF."),
+    click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+)
+
+
+def data_file(path: str, given: dict[str, Any]) -> DataFile:
+    separator = "\t" if given["separator"] in ("\\t", "tab") else given["separator"]
+    return DataFile(
+        path,
+        separator=separator,
+        **{key: given[key] for key in ("encoding", "decimal", "day_first", "sheet")},
+    )
+
+
+def build_model(given: dict[str, Any]) -> Model:
+    arguments = {key: given[key] for key in ("weights", "noise_sd", "missing")}
+    arguments |= {
+        key: read_value(given[key]) for key in ("sigma", "intercept", "group_sd") if given[key] is not None
+    }
+    if coef := given["coef"]:
+        arguments["coef"] = (
+            read_value(coef[0]) if len(coef) == 1 and _split(coef[0])[0] is None else _by_name("--coef", coef)
+        )
+    named = {key: _by_name(f"--{key}", given[key]) for key in ("start", "prior", "fixed")}
+    if not any(named.values()):
+        return Linear(given["formula"], **arguments)
+    if {"coef", "intercept", "group_sd"} & arguments.keys():
+        raise InputError("--coef, --intercept and --group-sd are for linear models. Use --prior NAME=PRIOR.")
+    return Nonlinear(
+        given["formula"], start=named["start"], priors=named["prior"], fixed=named["fixed"], **arguments
+    )
+
+
+def check_outputs(inputs: list[str], outputs: list[str | None]) -> None:
+    """Before any work: each output has a folder, and is neither an input nor another output."""
+    seen = [os.path.expanduser(path) for path in inputs]
+    seen = ["/dev/stdin" if path == "-" else path for path in seen]
+    for given in filter(None, outputs):
+        path = os.path.realpath(os.path.expanduser(given))
+        if not os.path.isdir(os.path.dirname(path)):
+            raise InputError(f"Cannot write {given}: its folder does not exist.")
+        for other in seen:
+            if path == other or (
+                os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
+            ):
+                raise InputError(
+                    f"Writing {given} would overwrite an input, or another output. Choose another name."
+                )
+        seen.append(path)

@@ -1,0 +1,89 @@
+"""The data against what the model expects of it."""
+
+import warnings
+from typing import Any
+
+import arviz as az
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from bayesreg.api.datatree import simulate
+from bayesreg.api.posterior import Posterior
+from bayesreg.arguments import count
+from bayesreg.data.rows import Rows
+from bayesreg.plot.styling import COLORS, GREY, INK, canvas, on_axes, plain, scatter_points
+from bayesreg.plot.sweep import Sweep, require_posterior
+from bayesreg.results.route import summarise
+
+_MOST_ROWS = 20_000
+
+
+def _rows_shown(posterior: Posterior, data: Any) -> tuple[Any, Rows, str]:
+    """Which rows, those rows, and a note if they are only a sample."""
+    require_posterior(posterior)
+    rows = posterior._origin.dataset(data, "A plot").rows
+    if len(rows) <= _MOST_ROWS:
+        return slice(None), rows, ""
+    chosen = np.random.default_rng(0).choice(len(rows), _MOST_ROWS, replace=False)
+    return chosen, rows.take(chosen), f" ({_MOST_ROWS:,} random rows of {len(rows):,})"
+
+
+def ppc(
+    posterior: Posterior, ax: Axes | None = None, n: int = 40, *, seed: int | None = 0, data: Any = None
+) -> Axes:
+    """A posterior predictive check: the distribution of y, over those of `n` data sets that the fit simulates."""
+    _, rows, note = _rows_shown(posterior, data)
+    draws, weights = (
+        posterior.draws(count(n, "n", most=1000), seed).to_numpy(),
+        1.0 if rows.weights is None else rows.weights,
+    )
+    y = simulate(posterior._route, rows, weights, draws, np.random.default_rng(seed))[2]
+    kind = "kde" if len(np.unique(rows.y)) >= 20 else "ecdf"
+    with canvas(ax) as ax, warnings.catch_warnings(action="ignore", category=UserWarning):
+        tree = az.from_dict(
+            {"observed_data": {"y": rows.y}, "posterior_predictive": {"y": y[None]}}, dims={"y": ["obs"]}
+        )
+        az.plot_ppc_dist(
+            tree,
+            kind=kind,
+            num_samples=n,
+            plot_collection=on_axes(tree.posterior_predictive.dataset, ax),
+            visuals={
+                "predictive_dist": {"color": COLORS[0], "alpha": 0.25, "width": 0.9},
+                "observed_dist": {"color": INK, "width": 2},
+                "title": False,
+                "remove_axis": False,
+            },
+        )
+        ax.set(
+            xlabel=plain(posterior._origin.basis.response) + note,
+            ylabel="density" if kind == "kde" else "share at or below",
+        )
+        ax.legend(
+            handles=[
+                Line2D([], [], color=INK, label="data"),
+                Line2D([], [], color=COLORS[0], alpha=0.5, linewidth=0.9, label=f"{n} simulated data sets"),
+            ]
+        )
+    return ax
+
+
+def residuals(
+    posterior: Posterior, x: str | None = None, ax: Axes | None = None, *, data: Any = None
+) -> Axes:
+    """√w·(y − fitted), against the fitted values or the predictor `x`. The fitted value is the posterior median."""
+    chosen, rows, note = _rows_shown(posterior, data)
+    parts = [mean for mean, _ in posterior._route.predictions(rows, None)]
+    fitted = summarise(parts, [0.5])[:, 2]
+    errors = (rows.y - fitted) * (1 if rows.weights is None else np.sqrt(rows.weights))
+    response = plain(posterior._origin.basis.response)
+    with canvas(ax) as ax:
+        sweep = None if x is None else Sweep(posterior, x, None, None, None, data)
+        ax.axhline(0, color=GREY, linewidth=0.8)
+        scatter_points(ax, fitted if sweep is None else sweep.observed[chosen], errors, COLORS[0])
+        if sweep and sweep.is_category:
+            ax.set_xticks(sweep.positions, [plain(level, 20) for level in sweep.grid])
+        ax.set_xlabel((f"fitted {response}" if x is None else plain(x)) + note)
+        ax.set_ylabel("residual" if rows.weights is None else "weighted residual")
+    return ax

@@ -1,0 +1,200 @@
+"""The regression function and new observations, against one predictor."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from bayesreg.api.posterior import Posterior
+from bayesreg.api.prediction import rows_to_predict
+from bayesreg.arguments import count, interval_ends, percent
+from bayesreg.plot.styling import COLORS, GREY, INK, canvas, on_axes, plain, scatter_points
+from bayesreg.plot.sweep import Sweep
+
+_KINDS = {"obs": "new observation", "mean": "mean"}
+_HIDDEN = dict.fromkeys(("pe_line", "observed_scatter", "xlabel", "ylabel"), False)
+
+
+def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: str, alpha: float) -> None:
+    """ArviZ takes a band from draws, so it is given four whose quartiles are exactly these edges."""
+    is_date = x.dtype.kind == "M"
+    x = ax.xaxis.convert_units(x) if is_date else x
+    edges = np.array([[lower, lower, upper, upper]])
+    groups = {
+        "observed_data": {"y": x},
+        "constant_data": {"x": x},
+        "predictions": {"y": edges},
+        "predictions_constant_data": {"x": x},
+    }
+    tree = az.from_dict(groups, dims={"x": ["obs"], "y": ["obs"]}, pred_dims={"x": ["grid"], "y": ["grid"]})
+    az.plot_lm(
+        tree,
+        x="x",
+        y="y",
+        group="predictions",
+        smooth=False,
+        ci_kind="eti",
+        ci_prob=0.5,
+        point_estimate="median",
+        plot_collection=on_axes(tree.predictions_constant_data.dataset, ax),
+        visuals=_HIDDEN | {"ci_band": {"color": color, "alpha": alpha, "linewidth": 0}},
+    )
+
+
+def _draw_bands(
+    ax: Axes,
+    sweep: Sweep,
+    tables: list[pd.DataFrame],
+    colors: dict[str, str],
+    alphas: dict[str, float],
+    offset: float,
+    width: float,
+) -> None:
+    for kind in _KINDS:
+        for table in tables:
+            if f"{kind}_lower" in table:
+                lower, upper = table[f"{kind}_lower"].to_numpy(), table[f"{kind}_upper"].to_numpy()
+                if sweep.is_category:
+                    size = width * (1 if kind == "obs" else 0.5)
+                    ax.bar(
+                        sweep.positions + offset,
+                        upper - lower,
+                        size,
+                        lower,
+                        color=colors[kind],
+                        alpha=alphas[kind],
+                    ).patches[0].sticky_edges.y.clear()
+                else:
+                    _band(ax, sweep.positions, lower, upper, colors[kind], alphas[kind])
+    if sweep.is_category:
+        ax.hlines(
+            tables[0]["mean"],
+            sweep.positions + offset - width / 2,
+            sweep.positions + offset + width / 2,
+            colors["mean"],
+        )
+    else:
+        ax.plot(sweep.positions, tables[0]["mean"], color=colors["mean"], linewidth=1.3)
+
+
+def _label(ax: Axes, sweep: Sweep, handles: list[Any], held: Mapping[str, Any] | None = None) -> None:
+    if sweep.is_category:
+        ax.use_sticky_edges = False
+        ax.set_xticks(
+            sweep.positions,
+            [plain(level, 20) for level in sweep.grid],
+            rotation=60 * (len(sweep.grid) > 6),
+            ha="right" if len(sweep.grid) > 6 else "center",
+        )
+    ax.set_xlabel(
+        "\n".join(filter(None, [plain(sweep.x), sweep.caption(held) and f"({sweep.caption(held)})"]))
+    )
+    ax.set_ylabel(plain(sweep.response))
+    ax.legend(handles=handles)
+
+
+def bands(
+    posterior: Posterior,
+    x: str | None = None,
+    ax: Axes | None = None,
+    prob: float | Sequence[float] = (0.5, 0.95),
+    *,
+    by: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    within: Any = None,
+    data: Any = None,
+) -> Axes:
+    """The bands of `predict`, for the mean and for a new observation, with the data.
+
+    Parameters
+    ----------
+    posterior : Posterior
+    x : str, optional
+        The predictor to vary; by default the first numeric one.
+    ax : Axes, optional
+    prob : float or sequence
+    by : str, optional
+        A category to split by. Only the widest bands are then drawn.
+    at : dict, optional
+        Values for other predictors, which are otherwise held at their median or commonest level.
+    within : (low, high), optional
+        The range of x; by default the data's.
+    data : optional
+        The rows, if the fit does not hold them.
+    """
+    probs = sorted(np.atleast_1d(prob).tolist(), key=interval_ends)[: 1 if by else None]
+    sweep, noise = Sweep(posterior, x, by, at, within, data), {}
+    if sweep.rows.weights is not None and posterior.model.row_noise:
+        role = posterior.model.row_noise[0]
+        noise = {role: float(np.median(sweep.rows.weights)) ** (1 if role == "weights" else -0.5)}
+    alphas = {"obs": 0.13 if by else 0.2, "mean": 0.3}
+    with canvas(ax) as ax:
+        handles: list[Any] = []
+        for k, (level, chosen) in enumerate(sweep.splits.items()):
+            colors = dict.fromkeys(_KINDS, COLORS[k]) if by else {"obs": COLORS[0], "mean": COLORS[1]}
+            width = 0.7 / len(sweep.splits)
+            offset, observed = (k + 0.5) * width - 0.35, sweep.observed[chosen]
+            if sweep.is_category:
+                observed = (
+                    observed + offset + width * np.random.default_rng(0).uniform(-0.4, 0.4, len(observed))
+                )
+            scatter_points(ax, observed, sweep.rows.y[chosen], COLORS[k] if by else INK)
+            _draw_bands(
+                ax,
+                sweep,
+                [posterior.predict(sweep.new(level), p, **noise) for p in probs],
+                colors,
+                alphas,
+                offset,
+                width,
+            )
+            name = f"{plain(by, 20)} = {plain(level, 24)}" if by else "data"
+            handles.append(
+                Line2D(
+                    [],
+                    [],
+                    color=COLORS[k] if by else INK,
+                    marker="o",
+                    markersize=3.5,
+                    linewidth=1.3 * bool(by),
+                    label=name,
+                )
+            )
+        for kind, name in _KINDS.items():
+            for depth, p in enumerate(probs, 1):
+                shade = 1 - (1 - alphas[kind]) ** depth
+                handles.append(
+                    Patch(facecolor=GREY if by else colors[kind], alpha=shade, label=f"{name}, {percent(p)}")
+                )
+        _label(ax, sweep, handles, noise)
+    return ax
+
+
+def curves(
+    posterior: Posterior,
+    x: str | None = None,
+    ax: Axes | None = None,
+    n: int = 30,
+    *,
+    prior: bool = False,
+    at: Mapping[str, Any] | None = None,
+    within: Any = None,
+    seed: int | None = 0,
+    data: Any = None,
+) -> Axes:
+    """`n` regression functions drawn from the posterior, or from the `prior`. The rest is as for `bands`."""
+    sweep, route = Sweep(posterior, x, None, at, within, data), posterior._route
+    draws = (posterior.prior_draws if prior else posterior.draws)(count(n, "n", most=10_000), seed).to_numpy()
+    rows, _ = rows_to_predict(posterior.model, posterior._origin.basis, route.model, sweep.new())
+    with canvas(ax) as ax:
+        scatter_points(ax, sweep.observed, sweep.rows.y, label="data")
+        values = route.function_draws(rows, draws, np.random.default_rng(seed))
+        lines = ax.plot(sweep.positions, values.T, color=COLORS[2 if prior else 0], alpha=0.4, linewidth=0.9)
+        lines[0].set_label(f"{n} draws from the {'prior' if prior else 'posterior'}")
+        _label(ax, sweep, ax.get_legend_handles_labels()[0])
+    return ax

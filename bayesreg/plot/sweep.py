@@ -1,0 +1,115 @@
+"""The rows to predict for a plot: one predictor varies, and the others are held at typical values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.api.posterior import Posterior
+from bayesreg.data.columns import DATE, TEXT, Labels, as_labels, as_values, sorted_levels
+from bayesreg.errors import InputError, brief, suggestion
+from bayesreg.plot.styling import plain
+
+_POINTS = 200
+MAX_LEVELS = 40
+
+
+def require_posterior(posterior: Any) -> None:
+    if not isinstance(posterior, Posterior):
+        raise InputError(
+            f"This plot needs a Posterior, such as br.fit returns, but got {brief(posterior, 60)}."
+        )
+
+
+class Sweep:
+    """`observed` holds the data's own x, and `grid` the values to predict at. Categories are at 0, 1, …"""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        x: str | None,
+        by: str | None,
+        at: Mapping[str, Any] | None,
+        within: Any,
+        data: Any,
+    ) -> None:
+        require_posterior(posterior)
+        dataset, basis = posterior._origin.dataset(data, "A plot"), posterior._origin.basis
+        self.rows, self.response, frame = dataset.rows, basis.response, dataset.frame
+        self.kinds = getattr(basis, "kinds", {})
+        self.columns = {
+            name: as_values(frame[name], name, self.kinds.get(name, TEXT if self.kinds else None))[1]
+            for name in basis.predictors
+        }
+        for name in (x, by, *(at or {})):
+            if name is not None and name not in self.columns:
+                raise InputError(f"{name!r} is not a predictor. {suggestion(name, self.columns)}")
+        others = sorted((name for name in self.columns if name != by), key=self._unsuitability)
+        if not others or (x is not None and x == by):
+            raise InputError("The plot needs a predictor for its x axis, other than the one in `by`.")
+        self.x, self.by = x or others[0], by
+        self.held = {name: self._typical(name) for name in self.columns if name not in (self.x, by)} | dict(
+            at or {}
+        )
+        self._set_grid(within)
+        self.splits = self._levels(as_labels(frame[by], by), by, 6) if by else {None: slice(None)}
+
+    def _unsuitability(self, name: str) -> int:
+        column = self.columns[name]
+        return 2 if isinstance(column, Labels) else int(len(np.unique(column[:1000])) <= 2)
+
+    @staticmethod
+    def _levels(labels: Labels, name: str, most: int) -> dict[Any, Any]:
+        labels = labels.in_use()
+        if len(labels.levels) > most:
+            raise InputError(
+                f"{name!r} has {len(labels.levels):,} levels, and a plot can show {most}. Pick one with at=…."
+            )
+        order = labels.levels if labels.declared else sorted_levels(labels.levels)
+        return {level: labels.codes == labels.levels.index(level) for level in order}
+
+    def _in_own_units(self, name: str, values: Any) -> Any:
+        return (
+            pd.to_datetime(np.rint(values * 86_400e3), unit="ms") if self.kinds.get(name) == DATE else values
+        )
+
+    def _typical(self, name: str) -> Any:
+        """The commonest level, or a median that occurs in the data."""
+        column = self.columns[name]
+        if isinstance(column, Labels):
+            return column.levels[np.bincount(column.codes).argmax()]
+        return self._in_own_units(name, np.quantile(column, 0.5, method="lower"))
+
+    def _set_grid(self, within: Any) -> None:
+        column = self.columns[self.x]
+        self.is_category = isinstance(column, Labels)
+        if self.is_category:
+            self.grid: Any = list(self._levels(column, self.x, MAX_LEVELS))
+            self.positions, self.observed = np.arange(len(self.grid)), column.codes_among(self.grid)
+            return
+        is_date = self.kinds.get(self.x) == DATE
+        ends = (
+            column
+            if within is None
+            else as_values(pd.Series(pd.to_datetime(within) if is_date else within), "within")[1]
+        )
+        low, high = ends.min(), ends.max()
+        # The data's own values are added, so that a sharp feature near them is not stepped over.
+        own = np.unique(column[(column >= low) & (column <= high)])
+        own = own[np.linspace(0, len(own) - 1, min(len(own), 2 * _POINTS)).astype(int)]
+        self.grid = self._in_own_units(self.x, np.union1d(np.linspace(low, high, _POINTS), own))
+        self.positions, self.observed = np.asarray(self.grid), np.asarray(self._in_own_units(self.x, column))
+
+    def new(self, level: Any = None) -> pd.DataFrame:
+        return pd.DataFrame(self.held | ({self.by: level} if self.by else {}) | {self.x: self.grid})
+
+    def caption(self, extra: Mapping[str, Any] | None = None) -> str:
+        held = self.held | dict(extra or {})
+        shown = [
+            f"{plain(name, 24)} = {f'{value:.4g}' if isinstance(value, float) else plain(value, 24)}"
+            for name, value in held.items()
+        ]
+        if len(shown) > 4:
+            shown[3:] = [f"{len(shown) - 3} more at their typical values"]
+        return "at " + ", ".join(shown) if shown else ""
