@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesreg.arguments import interval_ends, percent
 
-_GRID = 257
+_GRID = 129
 
 
 def _crossings(

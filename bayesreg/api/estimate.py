@@ -194,7 +194,8 @@ def _curve_estimate(problem: CurveProblem, priors: bool, via: Any, max_steps: in
             return traces[-1].x
 
         curve_modes.require_start(fit)
-        curve_modes.alternate(fit, fit.start, descend, tolerance=1e-4)
+        sigma = curve_modes.find_modes(fit)[0].sigma if fit.penalised else fit.best_sigma(1.0)
+        curve_modes.alternate(fit, fit.start, sigma, descend, tolerance=0.02)
         found = [curve_modes.examine(fit, traces[-1].x)]
     modes = [mode.as_mode(fit) for mode in found]
     errors = None if priors else curve_modes.standard_errors(fit, found[0])

@@ -53,7 +53,7 @@ class Posterior(Page):
         if not isinstance(self._route, Sampled) or not isinstance(self.model, Linear):
             return None
         form = Form(self._origin.summary, self._origin.resolve())
-        return Posterior(self._origin, LinearPosterior(form)) if heavy_rays(form) else None
+        return from_summary(self._origin) if heavy_rays(form) else None
 
     @property
     def coef(self) -> pd.Series:
@@ -267,8 +267,7 @@ class Posterior(Page):
         noise = given_noise(self.model, weights, noise_sd)
         if noise and self.model.row_noise is None:
             raise InputError("This model has no weights, so its new rows cannot have any.")
-        origin = self._origin.extended(more, noise and noise[1])
-        return Posterior(origin, LinearPosterior(Form(origin.summary, origin.resolve())))
+        return from_summary(self._origin.extended(more, noise and noise[1]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, with no pickle and no training rows, for `load`. A failure leaves any old file whole.
@@ -296,6 +295,11 @@ class Posterior(Page):
             )
         title = f"Posterior of {self.model.title} by {self.method}: {rows_used(self.n, self.dropped)}"
         return title, self.priors_in_force(), shortened(summary_cells(self.summary(prob), prob)), notes
+
+
+def from_summary(origin: Origin) -> Posterior:
+    """A linear model's exact posterior, from the summary of its rows alone."""
+    return Posterior(origin, LinearPosterior(Form(origin.summary, origin.resolve())))
 
 
 def _masked(table: pd.DataFrame, exact: pd.DataFrame) -> pd.DataFrame:

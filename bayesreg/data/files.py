@@ -195,8 +195,16 @@ class LongText(Table):
 
         every = [str(at) for at in range(len(self.names))]
         size = max(_HEAD_BYTES * 2, 1000 * len(every))
-        reading = csv.ReadOptions(False, size, self.skipped, column_names=every, encoding=self.encoding)
-        parsing = csv.ParseOptions(self.separator, newlines_in_values=True, invalid_row_handler=on_ragged)
+        reading = csv.ReadOptions(
+            use_threads=False,
+            block_size=size,
+            skip_rows=self.skipped,
+            column_names=every,
+            encoding=self.encoding,
+        )
+        parsing = csv.ParseOptions(
+            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+        )
         converting = csv.ConvertOptions(
             column_types=dict.fromkeys(positions, pa.string()),
             include_columns=positions,

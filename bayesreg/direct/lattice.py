@@ -19,8 +19,9 @@ type Range = tuple[float, float]
 CUTOFF = 25.0
 REACH = 170.0
 MAX_NODES = 20_000_000
-# The spectrum near the highest frequency that the grid holds. The integral's error is about its square.
-_MAX_ALIASING = 3e-5
+# The spectrum near the highest frequency that the grid holds. The integral's error is about its square,
+# and that of a scale's own CDF about a hundredth of it. It is by the number of variables.
+_MAX_ALIASING = {1: 1e-8, 2: 1e-6, 3: 3e-5}
 _ROUNDS = 100
 
 
@@ -147,8 +148,10 @@ def _search(
                     "A scale's posterior has a tail too long to integrate. Give it a firmer prior."
                 )
             for at in every:
-                if (aliasing := lattice.aliasing(at)) > _MAX_ALIASING:
-                    shrink = min(max(math.log(aliasing) / math.log(_MAX_ALIASING), 0.2) ** 0.75, 0.85)
+                if (aliasing := lattice.aliasing(at)) > _MAX_ALIASING[len(axes)]:
+                    shrink = min(
+                        max(math.log(aliasing) / math.log(_MAX_ALIASING[len(axes)]), 0.2) ** 0.75, 0.85
+                    )
                     axes[at], changed[at] = (
                         _spaced(axes[at][0], axes[at][-1], shrink * lattice.steps[at]),
                         True,
@@ -162,6 +165,8 @@ def _search(
 
 def integrate(log_density: LogDensity, ranges: Sequence[Range], tilts: Sequence[LogDensity] = ()) -> Lattice:
     """A grid that integrates the density, and its product with the exp of each tilt, to about 1e-9."""
+    # Whole numbers, so that data that differ only by rounding get the same grid.
+    ranges = [(math.floor(low), math.ceil(high)) for low, high in ranges]
     limits = [
         (min(low, (low + high) / 2 - REACH), max(high, (low + high) / 2 + REACH)) for low, high in ranges
     ]

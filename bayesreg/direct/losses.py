@@ -73,6 +73,10 @@ def curve_objective(fit: CurveFit, sigma: float) -> Objective:
         gradient,
         n,
         lambda theta: problem.slopes(theta)[1].T,
-        _noise_sd(n, None if fit.model.unknown_scales else fit.best_sigma(0), 1e15 * math.sqrt(fit.rounding)),
+        _noise_sd(
+            n,
+            sigma if fit.penalised or not fit.model.unknown_scales else None,
+            1e15 * math.sqrt(fit.rounding),
+        ),
         (fit.lower, fit.upper) if problem.is_bounded else None,
     )

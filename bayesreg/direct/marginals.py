@@ -53,6 +53,9 @@ class StudentT:
     scale: np.ndarray
     df: float = math.inf
 
+    def __len__(self) -> int:
+        return len(self.centre)
+
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return with_moments(
             self.centre, self.scale / math.sqrt(1 - 2 / self.df if self.df > 2 else 1), self.df
@@ -76,6 +79,9 @@ class NormalMixture:
     variance: np.ndarray
     weights: np.ndarray
     order: Any = math.inf
+
+    def __len__(self) -> int:
+        return len(self.centre)
 
     def _mean_sd(self) -> tuple[np.ndarray, np.ndarray]:
         base = self.centre[:, self.weights.argmax()]
@@ -123,6 +129,9 @@ class ConjugateSigma:
     shape: float
     rate: float
 
+    def __len__(self) -> int:
+        return 1
+
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         x = self.shape - 1
         mean = math.sqrt(self.rate) / special.poch(self.shape - 0.5, 0.5) if x > -0.5 else math.inf
@@ -147,6 +156,9 @@ class GriddedScale:
     weights: np.ndarray
     step: float
     order: float = math.inf
+
+    def __len__(self) -> int:
+        return 1
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         values = np.exp(self.logs)

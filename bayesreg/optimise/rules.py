@@ -93,12 +93,13 @@ class MiniBatch(FullBatch):
         if not self.scales:
             return True
         before, after = (np.linalg.norm(metric.whitened(state.gradient)) for state in (old, new))
+        if not (new.loss <= old.loss or after < 2 * before):
+            self.step, self.move = self.step / 2, 0.0
+            return False
         # Once the noise of the batches outweighs the pull of the minimum, only a smaller step helps.
-        self.step = (
-            min(self.step * 1.1, self.largest) if after < before or new.loss < old.loss else self.step * 0.6
-        )
-        self.move = self.move if new.loss <= old.loss else 0.0
-        return bool(new.loss <= old.loss)
+        self.step *= 1.1 if new.loss < old.loss or self.step < self.largest / 500 else 0.6
+        self.step = min(self.step, self.largest)
+        return True
 
     def tolerance(self, noise_sd: float | None) -> float:
         if self.steps_per_round == 1:

@@ -48,7 +48,9 @@ def ppc(
             tree,
             kind=kind,
             num_samples=n,
-            plot_collection=on_axes(tree.posterior_predictive.dataset, ax),
+            plot_collection=on_axes(
+                tree.posterior_predictive.dataset.stack(sample=("chain", "draw")), ax, overlay_ppc=["sample"]
+            ),
             visuals={
                 "predictive_dist": {"color": COLORS[0], "alpha": 0.25, "width": 0.9},
                 "observed_dist": {"color": INK, "width": 2},

@@ -42,7 +42,7 @@ def normal_scores(parts: Iterable[Marginals], values: np.ndarray) -> np.ndarray:
     flat, start = values.reshape(len(values), -1), 0
     scores = np.empty(flat.shape)
     for part in parts:
-        rows = slice(start, start + len(part.moments()[0]))
+        rows = slice(start, start + len(part))
         if isinstance(part, StudentT | ConjugateSigma):
             scores[rows] = _to_scores(part.cdf(flat[rows]))
         else:

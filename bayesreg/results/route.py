@@ -13,6 +13,8 @@ from bayesreg.model.resolved import Resolved
 class Marginals(Protocol):
     """The distributions of m quantities, each on its own."""
 
+    def __len__(self) -> int: ...
+
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Means and sds, each of shape (m,)."""
 
@@ -112,7 +114,7 @@ def cdf_of(parts: Iterable[Marginals], values: np.ndarray) -> np.ndarray:
     """The CDFs of consecutive marginals, each at its own row of `values`."""
     result, start = np.empty(values.shape), 0
     for part in parts:
-        stop = start + len(part.moments()[0])
+        stop = start + len(part)
         result[start:stop], start = part.cdf(values[start:stop]), stop
     return result
 

@@ -32,7 +32,7 @@ class Variable(NamedTuple):
 
 def variable_name(name: str, taken: tuple[str, ...] = _TAKEN) -> str:
     """A name that xarray accepts, that PyMC gives no meaning to, and that is not one of ours."""
-    name = name.replace("/", "∕").replace("::", "∷").strip("`" * (name == "`sigma`"))
+    name = name.replace("/", "∕").replace("::", "∷")
     return f"`{name}`" if name in taken or name.endswith("__") or name.strip(".") == "" else name
 
 

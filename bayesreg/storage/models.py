@@ -14,7 +14,10 @@ from bayesreg.model.priors import PRIORS, Prior
 
 def _encode(value: Any) -> Any:
     if isinstance(value, Prior):
-        return {"prior": type(value).__name__, **value.arguments}
+        return {
+            "prior": type(value).__name__,
+            **{key: _encode(item) for key, item in value.arguments.items()},
+        }
     if isinstance(value, dict):
         return {"items": [[key, _encode(item)] for key, item in value.items()]}
     # An array of weights belongs to the training rows, so only the fact that there was one is kept.
@@ -25,7 +28,7 @@ def _decode(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if "prior" in value:
-        return PRIORS[value["prior"]](**{key: item for key, item in value.items() if key != "prior"})
+        return PRIORS[value["prior"]](**{key: _decode(item) for key, item in value.items() if key != "prior"})
     return {tuple(key) if isinstance(key, list) else key: _decode(item) for key, item in value["items"]}
 
 

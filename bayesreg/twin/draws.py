@@ -20,6 +20,9 @@ class Empirical:
     values: np.ndarray
     noise_sd: np.ndarray | None = None
 
+    def __len__(self) -> int:
+        return len(self.values)
+
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         noise = 0 if self.noise_sd is None else (self.noise_sd**2).mean(axis=1)
         return self.values.mean(axis=1), np.sqrt(self.values.var(axis=1, ddof=1) + noise)

@@ -45,3 +45,19 @@ def levels_off(fit: CurveFit, theta: np.ndarray, sigma: float, at: int, sd: floa
         else:
             return True
     return False
+
+
+def runaways(fit: CurveFit, theta: np.ndarray, sigma: float, is_settled: bool) -> list[int]:
+    """The parameters that have grown far from their start, and would fit no worse if they grew on."""
+    grown = np.abs(theta) > 2 * np.abs(fit.start)
+    suspects = [at for at, is_linear in enumerate(fit.curve.tape.is_linear) if grown[at] and not is_linear]
+    doubled, floor = theta * (1 + np.eye(len(theta))), fit.height(theta) - 1e-3
+    return [
+        at
+        for at in suspects
+        if at not in fit.penalised
+        and (
+            fit.height(doubled[at]) >= floor
+            or (not is_settled and levels_off(fit, theta, sigma, at, abs(theta[at]) / 2, 0.1))
+        )
+    ]

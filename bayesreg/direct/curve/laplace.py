@@ -1,7 +1,7 @@
 """Laplace's posterior: the exact posterior of the model linearised at its mode, σ's uncertainty included."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from bayesreg.direct.linear.form import Form
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.summary import Summary, reduce_rows
 from bayesreg.model.resolved import NormalBlock, ResolvedCurve, ResolvedLinear
-from bayesreg.results.route import Marginals, blocks, cdf_of, summarise
+from bayesreg.results.route import Marginals, blocks, cdf_of
 
 
 def linearise(fit: CurveFit, theta: np.ndarray) -> Summary:
@@ -39,19 +39,19 @@ class Interleaved:
     first: list[Marginals]
     second: list[Marginals]
 
-    def _table(self, probs: Sequence[float]) -> np.ndarray:
-        table = np.empty((len(self.is_first), 2 + len(probs)))
-        table[self.is_first], table[~self.is_first] = (
-            summarise(self.first, probs),
-            summarise(self.second, probs),
-        )
-        return table
+    def __len__(self) -> int:
+        return len(self.is_first)
+
+    def _gathered(self, ask: Callable[[Marginals], np.ndarray]) -> np.ndarray:
+        answers = np.concatenate([ask(part) for part in (*self.first, *self.second)])
+        return answers[np.argsort(np.argsort(~self.is_first, kind="stable"))]
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        return tuple(self._table([]).T)  # type: ignore[return-value]
+        mean, sd = self._gathered(lambda part: np.column_stack(part.moments())).T
+        return mean, sd
 
     def quantiles(self, probs: Sequence[float]) -> np.ndarray:
-        return self._table(probs)[:, 2:]
+        return self._gathered(lambda part: part.quantiles(probs))
 
     def cdf(self, values: np.ndarray) -> np.ndarray:
         result = np.empty(values.shape)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesreg.data.cells import locate
 from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.curve.determinacy import levels_off, undetermined, unidentified
+from bayesreg.direct.curve.determinacy import levels_off, runaways, undetermined, unidentified
 from bayesreg.errors import ConvergenceError, InputError
 from bayesreg.optimise.least_squares import Solution, inverse_gram_root, scattered_starts, solve
 from bayesreg.results.route import Mode
@@ -48,29 +48,27 @@ def require_start(fit: CurveFit) -> None:
 def alternate(
     fit: CurveFit,
     start: np.ndarray,
+    sigma: float,
     minimise: Callable[[float, np.ndarray], np.ndarray],
-    tolerance: float = 1e-11,
+    tolerance: float,
 ) -> None:
     """Minimise over θ at a given σ, until that σ is also the best for the result. Priors make them interact."""
     theta = start
-    if not (fit.penalised and fit.model.unknown_scales):
-        minimise(fit.best_sigma(1.0) if fit.penalised else 1.0, theta)
-        return
-    # A small σ at first lets the data speak. A large one can hold θ in a mode at the prior's peak.
-    sigma = (
-        1e-3
-        * math.sqrt(
-            min(fit.rss(start), np.sum(fit.weighted(fit.rows.y - fit.rows.y.mean()) ** 2) or math.inf)
-            / len(fit.rows)
-        )
-        or 1.0
-    )
     for _ in range(500):
         theta = minimise(sigma, theta)
+        if not (fit.penalised and fit.model.unknown_scales):
+            return
         previous, sigma = sigma, fit.best_sigma(max(fit.rss(theta), fit.rounding))
         if abs(sigma / previous - 1) < tolerance:
             return
     raise ConvergenceError("The mode of sigma did not settle. Give sigma as a number, or use br.sample.")
+
+
+def _first_sigma(fit: CurveFit) -> float:
+    """Small, to let the data speak. A large σ can hold θ in a poorer mode at the prior's peak."""
+    if not (fit.penalised and fit.model.unknown_scales):
+        return fit.best_sigma(1.0)
+    return 1e-3 * float(np.std(fit.weighted(fit.rows.y)) or 1)
 
 
 def _descend_from(fit: CurveFit, start: np.ndarray) -> Solution:
@@ -80,7 +78,7 @@ def _descend_from(fit: CurveFit, start: np.ndarray) -> Solution:
         solutions.append(solve(fit.residuals(sigma), theta))
         return solutions[-1].x
 
-    alternate(fit, start, minimise)
+    alternate(fit, start, _first_sigma(fit), minimise, 1e-11)
     return solutions[-1]
 
 
@@ -100,35 +98,17 @@ def examine(fit: CurveFit, theta: np.ndarray, converged: bool = True, was_easy: 
         jacobian = np.hstack([jacobian, np.diag(sigma / (fit.upper - fit.lower))[:, boxed]])
     root, is_regular = inverse_gram_root(jacobian)
     free = np.zeros(0, int) if is_regular else unidentified(fit, jacobian)
-    if not was_easy:
-        flat = [
-            at
-            for at in range(len(theta))
-            if at not in fit.penalised and theta[at] and np.isinf(fit.upper[at])
-        ]
-        doubled = theta * (1 + np.eye(len(theta)))
-        runs = [at for at in flat if jacobian[at].any() or theta[at] != fit.start[at]]
-        if runaway := [
-            at
-            for at in runs
-            if fit.height(doubled[at]) >= fit.height(theta) - 1e-6
-            and abs(theta[at]) > 1e-3 * abs(fit.start[at])
-            and fit.start[at]
-        ]:
-            raise undetermined(fit, runaway, "the fit is as good or better as it grows without limit")
+    unit_sd = np.linalg.norm(root, axis=1)
+    if not was_easy and (runaway := runaways(fit, theta, sigma, is_settled=converged and is_regular)):
+        raise undetermined(fit, runaway, "the fit is as good or better as it grows without limit")
     if len(free):
         raise undetermined(fit, free, "unidentified, since the curve is the same for other values")
     if not converged:
-        far = int(
-            np.argmax(
-                np.abs(theta - fit.start) / (np.abs(fit.start) + 1e-300) * ~np.array(fit.curve.tape.is_linear)
-            )
-        )
         raise ConvergenceError(
-            f"The fit did not converge, and ended at {dict(zip(fit.model.parameters, theta.tolist()))}. Perhaps "
-            f"{fit.model.parameters[far]!r} is not determined by the data. Try another start, starts=20, or a prior."
+            f"The fit did not converge, and ended at {dict(zip(fit.model.parameters, theta.tolist()))}. "
+            "Try another start, starts=20, or priors."
         )
-    return CurveMode(theta, sigma, rss, np.linalg.norm(root, axis=1))
+    return CurveMode(theta, sigma, rss, unit_sd)
 
 
 def find_modes(fit: CurveFit, starts: int = 1) -> list[CurveMode]:

@@ -23,9 +23,14 @@ class WeightedMarginals:
     weights: np.ndarray
     order: Any = math.inf
 
+    def __len__(self) -> int:
+        return len(self.values)
+
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         mean = self.values @ self.weights
-        return with_moments(mean, np.sqrt((self.values - mean[:, None]) ** 2 @ self.weights), self.order)
+        with np.errstate(over="ignore"):
+            sd = np.sqrt((self.values - mean[:, None]) ** 2 @ self.weights)
+        return with_moments(mean, sd, self.order)
 
     def _steps(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for values in self.values:
@@ -34,7 +39,8 @@ class WeightedMarginals:
 
     def quantiles(self, probs: Sequence[float]) -> np.ndarray:
         return np.reshape(
-            [np.interp(probs, below, values) for values, below in self._steps()], (-1, len(probs))
+            [np.interp(probs, below, values) for values, below in self._steps()],
+            (len(self.values), len(probs)),
         )
 
     def cdf(self, values: np.ndarray) -> np.ndarray:

@@ -55,13 +55,23 @@ class ScaleSpace:
         form, sigma = self.form, self.scales["sigma"]
         if isinstance(sigma, float):
             return [math.log(sigma)]
-        totals = (
-            form.summary.norms()[0][-1] ** 2,
-            np.sum(form.within[:, -1] ** 2) + form.summary.totals @ form.between[:, -1] ** 2,
+        about_mean = (form.summary.factor[:, -1] ** 2).sum() + self._between_squares(
+            form.summary.means[:, -1], True
         )
-        return [math.log(total / form.summary.n) / 2 for total in totals if total > 0] + self._prior_landmark(
-            "sigma"
-        ) or [0.0]
+        totals = (about_mean, self._squares(slice(-1, None))[0])
+        marks = [math.log(total / form.summary.n) / 2 for total in totals if total > 0]
+        return marks + self._prior_landmark("sigma") or [0.0]
+
+    def _between_squares(self, means: np.ndarray, is_centred: bool) -> np.ndarray:
+        totals = self.form.summary.totals
+        return totals @ (means - is_centred * (totals @ means) / totals.sum()) ** 2
+
+    def _squares(self, span: slice) -> np.ndarray:
+        """The squared lengths of some columns of the form."""
+        form = self.form
+        return (form.within[:, span] ** 2).sum(axis=0) + self._between_squares(
+            form.between[:, span], form.is_centred
+        )
 
     def _prior_landmark(self, name: str) -> list[float]:
         prior = self.scales[name]
@@ -74,8 +84,7 @@ class ScaleSpace:
         information = form.summary.totals
         for block in form.blocks:
             if block.scale == name:
-                within, between = form.within[:, block.span], form.between[:, block.span]
-                information = (within**2).sum(axis=0) + form.summary.totals @ between**2
+                information = self._squares(block.span)
         information = information[information > 1e-28 * information.max()]
         marks = [-math.log(extreme(information)) / 2 for extreme in (np.min, np.max) if len(information)] or [
             0.0

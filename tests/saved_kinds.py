@@ -1,0 +1,34 @@
+"""One fit of each kind. Run this file to add the folder for a new format version; never rewrite an old one."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import bayesreg as br
+from bayesreg.storage.archive import VERSION
+
+FOLDER = Path(__file__).parent / "saved"
+STEP = np.arange(30)
+DATA = pd.DataFrame({"x": STEP / 3, "c": np.array(list("pqr"))[STEP % 3], "g": STEP % 5, "w": 1 + STEP % 2})
+DATA["y"] = 5 * (1 - np.exp(-DATA.x / 2)) + np.sin(STEP * 7.0) / 5 + DATA.g / 10
+KINDS = {
+    "closed-form": lambda: br.fit(br.Linear("y ~ bs(x, df=5) + C(c, contr.sum)", weights="w"), DATA),
+    "refined": lambda: br.fit(br.Linear("y ~ poly(x, 7, raw=True)"), DATA),
+    "quadrature": lambda: br.fit(
+        br.Linear("y ~ poly(x, 2) + (1|g)", coef={"poly(x, 2)": br.Normal(0, br.HalfNormal(5))}), DATA
+    ),
+    "evidence": lambda: br.fit(
+        br.Linear(coef=br.Normal(0, "evidence"), sigma="evidence"), (DATA[["x", "g"]], DATA.y)
+    ),
+    "laplace": lambda: br.fit(br.Nonlinear("y ~ a + b*sqrt(x)", start={"a": 0, "b": 1}), DATA),
+    "importance": lambda: br.fit(
+        br.Nonlinear("y ~ 5.2*(1 - exp(-k*x))", priors={"k": br.LogNormal(0, 1)}, sigma=1), DATA
+    ),
+    "nuts": lambda: br.sample(br.Linear("y ~ scale(x)"), DATA, draws=500, chains=2, seed=0),
+}
+
+if __name__ == "__main__":
+    (FOLDER / str(VERSION)).mkdir()
+    for kind, make in KINDS.items():
+        make().save(FOLDER / str(VERSION) / f"{kind}.fit")
