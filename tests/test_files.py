@@ -114,6 +114,19 @@ def test_ambiguity_names_the_option_that_settles_it(tmp_path, content, message, 
     assert list(br.DataFile(tmp_path / "a.csv", **options).read().x) == list(x)
 
 
+def test_dates_that_lost_their_format(tmp_path):
+    (tmp_path / "a.csv").write_text("y,date\n1,45292\n2,45294\n")
+    with pytest.raises(br.InputError, match="--serial-dates"):
+        br.mle(br.Linear("y ~ date"), tmp_path / "a.csv")
+    assert br.DataFile(tmp_path / "a.csv", serial_dates=True).read().date[0] == pd.Timestamp("2024-01-01")
+    assert br.mle(br.Linear("y ~ date"), br.DataFile(tmp_path / "a.csv", serial_dates=False)).n == 2
+
+
+def test_utf_8_is_not_mistaken_for_windows(tmp_path):
+    (tmp_path / "a.csv").write_bytes(("y,x\n" + "−1.309,1\n2.5,−3.25\n" * 15).encode())
+    assert list(br.DataFile(tmp_path / "a.csv").read().y[:2]) == [-1.309, 2.5]
+
+
 def test_a_stated_encoding(tmp_path):
     (tmp_path / "a.csv").write_bytes("가격,x\n1,2\n3,5\n".encode("cp949"))
     assert br.mle(br.Linear("가격 ~ x"), br.DataFile(tmp_path / "a.csv", encoding="cp949")).coef[
@@ -140,6 +153,7 @@ def test_text_in_a_number_column(frame, tmp_path, cell, missing):
         (b'y,x\n1,"a\n2,b\n3,a\n', "never closed"),
         (b"y,x\n1,low\n2,Low\n3,low\n4,high\n", "'Low' in line 3"),
         (b"y,x\n1,1 kg\n2,2 kg\n3,4 kg\n4,5 kg\n", "'1 kg' in line 2"),
+        (b"n,y,x\nBP,1,2\nEni,3,5\nTotal,9,4\n", "Line 4 is labelled as a total"),
         (b"PAR1 and no more", "Cannot read"),
         (b"PK\x03\x04 and no more", "spreadsheet"),
     ],

@@ -30,6 +30,7 @@ _YEAR_FIRST = re.compile(rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_TIME}")
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_TIME}")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _MONTH_NAME = re.compile(rf"(?:\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?,? )\d{{4}}{_TIME}", re.IGNORECASE)
+_DATE_NAME = re.compile(r"(?i:(?<![a-z])(date|datum|fecha)(?![a-z]))|[a-z]Date")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -40,6 +41,7 @@ class Conventions(NamedTuple):
     likely_decimal: str | None = None
     day_first: bool | None = None
     comma_separated: bool = True
+    serial_dates: bool | None = None
 
 
 def locate(index: pd.Index, positions: Iterable[int], most: int = 6) -> str:
@@ -54,6 +56,20 @@ def decimal_marks(cell: str) -> str:
     """The decimal marks under which the cell is a number."""
     plain = cell.translate(_PLAIN_SIGNS)
     return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(plain))
+
+
+def serial_dates(name: str, values: Any, conventions: Conventions) -> Any:
+    """A spreadsheet that loses a date's format leaves its count of days since 1899."""
+    if conventions.serial_dates is False or values.dtype != float or not _DATE_NAME.search(name):
+        return values
+    if ((values < 25_000) | (values > 60_000)).any() or np.isnan(values).all():
+        return values
+    if conventions.serial_dates is None:
+        raise InputError(
+            f"Column {name!r} has numbers such as {np.nanmin(values):g}, which look like a spreadsheet's dates. "
+            "State which they are: --serial-dates or --no-serial-dates, or DataFile(path, serial_dates=…)."
+        )
+    return pd.Timestamp("1899-12-30") + pd.to_timedelta(values, "D")
 
 
 def _as_float(cell: str, mark: str) -> float:

@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bayesreg.data import layout
-from bayesreg.data.cells import MISSING_LABELS, Conventions, TextColumn
+from bayesreg.data.cells import MISSING_LABELS, Conventions, TextColumn, serial_dates
 from bayesreg.data.layout import Line
 from bayesreg.errors import InputError, brief
 from bayesreg.model.expression import normal_text
@@ -41,6 +41,8 @@ class DataFile:
     decimal : "." or ",", optional
     day_first : bool, optional
         Whether 01/02/2024 is the first of February.
+    serial_dates : bool, optional
+        Whether numbers such as 45292, in a column with "date" in its name, are spreadsheet dates.
     sheet : str, optional
     """
 
@@ -50,6 +52,7 @@ class DataFile:
     separator: str | None = None
     decimal: str | None = None
     day_first: bool | None = None
+    serial_dates: bool | None = None
     sheet: str | None = None
 
     def __post_init__(self) -> None:
@@ -75,9 +78,30 @@ class Table:
     is_large = False
     conventions: Conventions | None = None
 
-    def raw_chunks(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
-        """The cells of some columns, as the file has them."""
+    def pieces(self, positions: Sequence[int]) -> Iterator[tuple[pd.DataFrame, bool]]:
+        """Frames of cells, each with whether it is a last row that is labelled as a total."""
         raise NotImplementedError
+
+    def raw_chunks(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
+        """The cells of some columns as the file has them, without a row of totals."""
+        for raw, is_total in self.pieces(positions):
+            if not is_total:
+                yield raw.set_axis([self.names[at] for at in positions], axis=1)
+            elif not self._adds_up(raw, positions):
+                raise InputError(
+                    f"Line {raw.index[0]} is labelled as a total, but is not the sum or the mean of the rows "
+                    "above. Remove it or, if it is data, move it up."
+                )
+
+    def _adds_up(self, total: pd.DataFrame, positions: Sequence[int]) -> bool:
+        def numbers(raw: pd.DataFrame) -> np.ndarray:
+            typed = self.typed(raw.rename(columns=str), (), lenient=True)
+            return np.array([typed[key] if typed[key].dtype == float else [np.nan] * len(raw) for key in typed])
+
+        body = (numbers(raw) for raw, is_total in self.pieces(positions) if not is_total)
+        sums, counts = sum(np.array([np.nansum(part, 1), np.isfinite(part).sum(1)]) for part in body)  # type: ignore[misc]
+        stated = numbers(total)[:, 0]
+        return np.isnan(stated).all() or np.isclose(stated, [sums, sums / np.maximum(counts, 1)], 1e-3).any()
 
     def chunks(
         self, columns: list[str], labels: Collection[str], lenient: bool = False
@@ -89,9 +113,6 @@ class Table:
         raw = list(self.raw_chunks(self.positions(columns))) or [pd.DataFrame(columns=columns)]
         return self.typed(pd.concat(raw), labels, lenient)
 
-    def _named(self, frame: pd.DataFrame, positions: Sequence[int]) -> pd.DataFrame:
-        return frame.set_axis([self.names[at] for at in positions], axis=1)
-
     def positions(self, columns: list[str]) -> list[int]:
         for name in columns:
             if self.names.count(name) > 1 and name:
@@ -102,6 +123,8 @@ class Table:
         if self.conventions is None:
             return raw
         typed = {name: self._typed_column(raw[name], name in labels, lenient) for name in raw if name}
+        if not lenient or self.conventions.serial_dates:
+            typed = {name: serial_dates(name, values, self.conventions) for name, values in typed.items()}
         return pd.DataFrame(typed, index=raw.index, copy=False)
 
     def _typed_column(self, cells: pd.Series, is_label: bool, lenient: bool) -> Any:
@@ -128,26 +151,26 @@ class Grid(Table):
         self.header, self.lines = lines[at], lines[at + 1 :]
         self.names = layout.header_names(self.header.cells, wanted)
         likely = layout.likely_decimal(self.lines)
-        self.conventions = Conventions(file.decimal, likely, file.day_first, separator != ";")
+        self.conventions = Conventions(file.decimal, likely, file.day_first, separator != ";", file.serial_dates)
 
-    def raw_chunks(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
+    def pieces(self, positions: Sequence[int]) -> Iterator[tuple[pd.DataFrame, bool]]:
         width = len(self.names)
         for line in self.lines:
             if len(line.cells) > width and any(cell.strip() for cell in line.cells[width:]):
                 raise _ragged(f"Line {line.number}", len(line.cells), width)
-        lines = self.lines[:-1] if self._ends_in_total() else self.lines
+        lines = self.lines
         cells = {at: [line.cells[at] if at < len(line.cells) else "" for line in lines] for at in positions}
         index = pd.Index([line.number for line in lines], name="line")
-        yield self._named(pd.DataFrame(cells, index, dtype=object), positions)
+        first = next((at for at, cell in enumerate(lines[-1].cells) if str(cell).strip()), 0) if lines else 0
+        labels = pd.Series([line.cells[first] if first < len(line.cells) else "" for line in lines], dtype=object)
+        return _split_total(pd.DataFrame(cells, index, dtype=object), labels)
 
-    def _ends_in_total(self) -> bool:
-        """Whether the last row is labelled as a total, as no other row is."""
-        if len(self.lines) < 3:
-            return False
-        at, label = next((at, cell) for at, cell in enumerate(self.lines[-1].cells) if str(cell).strip())
-        return bool(_TOTAL.fullmatch(str(label))) and all(
-            line.cells[at : at + 1] != [label] for line in self.lines[:-1]
-        )
+
+def _split_total(frame: pd.DataFrame, labels: pd.Series) -> Iterator[tuple[pd.DataFrame, bool]]:
+    """Set the last row apart if it is labelled as a total, as no other row is."""
+    if len(frame) > 2 and _TOTAL.fullmatch(str(labels.iloc[-1])) and (labels == labels.iloc[-1]).sum() == 1:
+        return iter([(frame.iloc[:-1], False), (frame.iloc[-1:], True)])
+    return iter([(frame, False)])
 
 
 def _ragged(which: str, found: int, expected: int) -> InputError:
@@ -166,21 +189,18 @@ class LongText(Table):
         self.is_large = isinstance(content, str) and os.path.getsize(content) > _LARGE_BYTES
         self.label_at = next(at for at, name in enumerate(self.names) if name or head.lines[0].cells[at])
 
-    def raw_chunks(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
+    def pieces(self, positions: Sequence[int]) -> Iterator[tuple[pd.DataFrame, bool]]:
         keys = list(map(str, positions))
         first_line, held = self.skipped + 1, None
         for batch in self._batches(sorted({*keys, str(self.label_at)})):
             if held is not None:
-                yield self._named(held[keys], positions)
+                yield held[keys], False
             held = batch.to_pandas().set_axis(pd.RangeIndex(first_line, first_line + len(batch), name="line"))
             first_line += len(batch)
             if all(column.null_count for column in batch.columns):
                 held = held.dropna(how="all")
         if held is not None:
-            last = held[str(self.label_at)]
-            if len(held) and _TOTAL.fullmatch(str(last.iloc[-1])) and (last == last.iloc[-1]).sum() == 1:
-                held = held.iloc[:-1]
-            yield self._named(held[keys], positions)
+            yield from _split_total(held[keys], held[str(self.label_at)])
 
     def _batches(self, positions: list[str]) -> Iterator[Any]:
         from pyarrow import csv
@@ -228,14 +248,14 @@ class Parquet(Table):
         self.names = layout.header_names(self.stored, wanted)
         self.is_large = self.file.metadata.num_rows * len(wanted or self.names) > _LARGE_CELLS
 
-    def raw_chunks(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
+    def pieces(self, positions: Sequence[int]) -> Iterator[tuple[pd.DataFrame, bool]]:
         stored = [self.stored[at] for at in positions]
         start = 0
         for group in range(self.file.num_row_groups):
             size = max(1000, CHUNK_CELLS // max(1, len(stored)))
             for batch in self.file.iter_batches(size, [group], stored):
                 frame = batch.select(stored).to_pandas(ignore_metadata=True, split_blocks=True)
-                yield self._named(frame, positions).set_axis(pd.RangeIndex(start, start + len(batch)))
+                yield frame.set_axis(pd.RangeIndex(start, start + len(batch))), False
                 start += len(batch)
 
 
@@ -252,7 +272,9 @@ def _text_table(file: DataFile, content: Any, head: bytes, wanted: Collection[st
         head = head[: end - end % 2 if b"\0" in head[:100] else end]
     encoding = file.encoding
     if encoding is None:
-        best = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+        readings = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
+        # Columns of numbers give no language to go by, and valid UTF-8 is all but never anything else.
+        best = max(readings, key=lambda reading: reading.encoding == "utf_8", default=None)
         if best is None:
             raise InputError(f"{file.path} is not CSV, Parquet or xlsx. {_ENCODING_HINT}")
         encoding = best.encoding

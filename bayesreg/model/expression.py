@@ -69,8 +69,8 @@ def call(op: str, *args: Node) -> Node:
 
 
 def normal_text(text: object) -> str:
-    """One spelling for text that looks the same: composed accents, no space at the ends."""
-    return unicodedata.normalize("NFC", str(text)).replace("\xa0", " ").strip()
+    """One spelling for text that looks the same: composed accents, nothing invisible at the ends."""
+    return unicodedata.normalize("NFC", str(text)).replace("\xa0", " ").strip("\0\u200b\ufeff").strip()
 
 
 def unquote(token: str) -> str:

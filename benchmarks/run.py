@@ -1,0 +1,64 @@
+"""Runs every benchmark and rewrites the tables in docs/performance.md. Name some to run those alone and only print."""
+
+import re
+import sys
+from pathlib import Path
+
+import direct
+import matplotlib.pyplot as plt
+import sampling
+from harness import duration
+from streaming import streams
+
+import bayesreg as br
+
+ROOT = Path(__file__).parent.parent
+SUITES = [
+    *(direct.evidence, direct.blas_limit, direct.formulas, direct.predictions, direct.curves, direct.estimator),
+    *(direct.files, direct.command_line, sampling.against_bambi, sampling.long_data),
+]
+
+
+def markdown(rows):
+    return "\n".join("| " + " | ".join(row) + " |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
+
+
+def rewrite(page, marker, rows):
+    """Replace the table between a pair of comments in a page of the docs."""
+    path, pattern = ROOT / "docs" / page, rf"(?s)(<!-- {marker} -->\n).*?(<!-- /{marker} -->)"
+    path.write_text(re.sub(pattern, lambda m: f"{m[1]}{markdown(rows)}\n{m[2]}", path.read_text("utf-8")), "utf-8")
+
+
+def draw(results):
+    with br.plot.style():
+        figure, ax = plt.subplots(figsize=(9.5, 0.27 * len(results) + 1))
+        rows = range(len(results))
+        ax.hlines(rows, 1, [r.speedup for r in results], "#cccccc")
+        ax.scatter([r.speedup for r in results], rows, color=[br.plot.COLORS[not r.is_met] for r in results], zorder=3, label="measured")
+        ax.scatter([r.target or float("nan") for r in results], rows, marker="|", color="black", s=110, label="target", zorder=4)
+        ax.axvline(1, color="black", linewidth=0.8)
+        ax.set_yticks(rows, [f"{r.job}, against {r.peer}".replace("`", "") for r in results], fontsize=8)
+        ax.set(xscale="log", xlabel="the other's time / our time", ylim=(len(results) - 0.5, -0.5))
+        ax.xaxis.set_major_formatter("{x:g}×")
+        ax.legend(loc="upper right")
+        figure.savefig(ROOT / "figures" / "benchmark.png")
+
+
+def main(chosen):
+    results, streamed = [], []
+    for suite in SUITES:
+        for result in suite() if not chosen or suite.__name__ in chosen else ():
+            results.append(result)
+            print(" | ".join(result.cells()), flush=True)
+    for kind, rows, took, peak in streams() if not chosen or "streams" in chosen else ():
+        streamed.append([kind, f"{rows:,}", duration(took), f"{1e9 * took / rows:.0f}", f"{peak:.0f}"])
+        print(" | ".join(streamed[-1]), flush=True)
+    if not chosen:
+        heading = ["Job", "Beside", "Ours", "Theirs", "We are", "Target", "Peak MB, ours / theirs"]
+        rewrite("performance.md", "races", [heading, *(result.cells() for result in results)])
+        rewrite("performance.md", "streams", [["Source", "Rows", "Time", "ns a row", "Peak MB"], *streamed])
+        draw(results)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
