@@ -8,7 +8,7 @@ import bayesreg
 PACKAGE = Path(bayesreg.__file__).parent
 # From the bottom up. Parts that share a line may not import each other.
 LAYERS = [
-    ["errors"],
+    ["errors", "threads"],
     ["arguments"],
     ["model"],
     ["data"],

@@ -22,7 +22,7 @@ from bayesreg.errors import InputError, brief
 from bayesreg.optimise.descent import minimise
 from bayesreg.optimise.methods import Method
 from bayesreg.results.route import Marginals, Mode
-from bayesreg.results.tables import Page, rows_used, shortened, to_precision
+from bayesreg.results.tables import Page, name_index, rows_used, shortened, to_precision
 from bayesreg.results.trace import Trace
 
 
@@ -57,10 +57,10 @@ class Estimate(Page):
     _errors: np.ndarray | None
     trace: Trace | None = field(default=None)
 
-    @property
-    def _names(self) -> list[str]:
+    @cached_property
+    def _names(self) -> pd.Index:
         resolved = self._modes[0].model
-        return [*resolved.names, *resolved.effect_names]
+        return name_index((*resolved.names, *resolved.effect_names))
 
     @cached_property
     def coef(self) -> pd.Series:

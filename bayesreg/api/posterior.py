@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,8 @@ from bayesreg.direct.prior_draws import prior_draws
 from bayesreg.errors import InputError, listing, suggestion
 from bayesreg.model.linear import Linear
 from bayesreg.results.route import Route, cdf_of, mask_covariance, summarise
-from bayesreg.results.tables import Page, rows_used, shortened, summary_cells, with_prob
+from bayesreg.results.tables import Page, name_index, rows_used, shortened, summary_cells, with_prob
 from bayesreg.twin.draws import Sampled
-
-_index = lru_cache(maxsize=16)(pd.Index)
 
 
 class Posterior(Page):
@@ -61,7 +59,7 @@ class Posterior(Page):
         mean = self._route.coef_mean()
         if self._heavy_tailed:
             mean = mean + 0 * self._heavy_tailed._route.coef_mean()
-        return pd.Series(mean, _index(self._route.model.names).copy(), name="coef", copy=False)
+        return pd.Series(mean, name_index(self._route.model.names), name="coef", copy=False)
 
     @property
     def cov(self) -> pd.DataFrame:

@@ -1,6 +1,11 @@
 """The table of predictions, for estimates and posteriors alike."""
 
+import os
+from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +14,12 @@ import pandas as pd
 from bayesreg.arguments import interval_ends
 from bayesreg.data.dataset import Basis, Model, new_rows
 from bayesreg.data.rows import Rows
+from bayesreg.direct.marginals import StudentT
 from bayesreg.errors import InputError
 from bayesreg.model.resolved import Resolved
 from bayesreg.results.route import Marginals
 from bayesreg.results.tables import with_prob
+from bayesreg.threads import one_blas_thread
 
 type Predictions = Callable[[Rows, np.ndarray | None], Iterable[tuple[Marginals, Marginals | None]]]
 
@@ -52,14 +59,25 @@ def prediction_table(predictions: Predictions, rows: Rows, index: pd.Index, prob
     ends, weights = interval_ends(prob), rows.weights
     table = np.empty((4 if weights is None else 7, len(rows)))
     unknown = None if weights is None or not np.isnan(weights).any() else np.isnan(weights)
-    start = 0
-    for mean, observation in predictions(rows, weights if unknown is None else np.where(unknown, 1, weights)):  # type: ignore[arg-type]
-        centre, sd = mean.moments()
-        part = table[:, start : start + len(centre)]
-        part[0], part[1], part[2:4] = centre, sd, mean.quantiles(ends).T
+
+    def fill(part: np.ndarray, mean: Marginals, observation: Marginals | None) -> None:
+        part[:2], part[2:4] = mean.moments(), mean.quantiles(ends).T
         if observation is not None:
             part[4], part[5:] = observation.moments()[1], observation.quantiles(ends).T
-        start += len(centre)
+
+    # A mixture's quantiles are mostly special functions, which release Python's lock.
+    start, threads, pending = 0, min(os.cpu_count() or 1, 8), deque[Future[None]]()
+    with ThreadPoolExecutor(threads) as pool, ExitStack() as limits:
+        for mean, observation in predictions(rows, weights if unknown is None else np.where(unknown, 1, weights)):  # type: ignore[arg-type]
+            work = partial(fill, table[:, start : start + len(mean)], mean, observation)
+            start += len(mean)
+            if len(mean) == len(rows) or isinstance(mean, StudentT):
+                work()
+            else:
+                limits.enter_context(one_blas_thread(not pending))
+                pending.append(pool.submit(work))
+            while len(pending) > (2 * threads if start < len(rows) else 0):
+                pending.popleft().result()
     if unknown is not None:
         table[4:, unknown] = np.nan
     if rows.kept is not None:

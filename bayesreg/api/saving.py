@@ -9,8 +9,9 @@ from bayesreg.data.transforms import Moments
 from bayesreg.direct.curve.laplace import Laplace
 from bayesreg.direct.curve.weighted import WeightedDraws
 from bayesreg.direct.linear.form import Form, Refined
+from bayesreg.direct.linear.kernels import triangular
 from bayesreg.direct.linear.posterior import LinearPosterior
-from bayesreg.direct.linear.summary import Summary, triangular
+from bayesreg.direct.linear.summary import Summary
 from bayesreg.errors import InputError
 from bayesreg.results.diagnostics import Diagnostics
 from bayesreg.results.route import Route

@@ -7,7 +7,6 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from bayesreg.api.posterior import Posterior
-from bayesreg.data.dataset import columns_in_use
 from bayesreg.data.files import DataFile, open_table
 from bayesreg.data.sources import require_columns
 
@@ -26,7 +25,7 @@ def _as_text(cells: Any) -> Any:
 
 def write_predictions(posterior: Posterior, file: DataFile, prob: float, stream: BinaryIO) -> None:
     """The input's cells as they are, then the bands, a chunk at a time."""
-    wanted, labels = columns_in_use(posterior._origin.basis, fitting=False)
+    wanted, labels = posterior._origin.basis.columns_in_use(fitting=False)
     noise = [value for value in (posterior.model.weights, posterior.model.noise_sd) if isinstance(value, str)]
     table = open_table(file, wanted + noise)
     require_columns(wanted, table.names)

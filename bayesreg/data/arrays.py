@@ -100,6 +100,9 @@ class ArrayBasis:
     terms = property(lambda self: self.columns)
     predictors = property(lambda self: list(self.names))
 
+    def columns_in_use(self, fitting: bool) -> tuple[list[str], list[str]]:
+        return self.predictors, []
+
     def matrix(self, X: Any) -> tuple[np.ndarray, pd.Index | None]:
         """New rows, matched by name where both they and the fit have names."""
         if is_file(X):

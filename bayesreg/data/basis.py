@@ -22,11 +22,9 @@ from bayesreg.model.formula import (
     TRANSFORMS,
     Factor,
     Formula,
-    column_factor,
+    curve_formula,
     options,
     parse_formula,
-    parse_response,
-    split_sides,
 )
 from bayesreg.model.functions import NUMPY, TESTS
 
@@ -54,8 +52,7 @@ class FormulaBasis:
     @cached_property
     def formula(self) -> Formula:
         if self.inputs is not None:
-            terms = tuple((column_factor(name),) for name in self.inputs)
-            return Formula(parse_response(split_sides(self.text)[0]), terms, False)
+            return curve_formula(self.text, tuple(self.inputs))
         formula = parse_formula(self.text, None if self.others is None else tuple(self.others))
         if not self.pi_is_column:
             return formula
@@ -87,22 +84,18 @@ class FormulaBasis:
         bare = [f.label for f in self.formula.factors if dated and dated & _outside_units(f.node)]
         return [f"In {listing(bare)}, dates count days since 1970-01-01."] if bare else []
 
-    def uses(self, fitting: bool) -> tuple[list[str], list[str]]:
-        """The columns read as values, and those read as categories whatever they hold."""
-        formula = self.formula
-        values, labelled = [], [formula.group.label] if formula.group else []
-        for factor in [formula.response] * fitting + formula.factors:
-            if factor.node.op == "C" and factor.node.args[0].op == "name":
-                labelled.append(factor.node.args[0].args[0])
-            else:
-                values += expression.names_in(
-                    factor.node._replace(args=factor.node.args[:1]) if factor.node.op == "C" else factor.node
-                )
-        values += [self.noise[1]] if self.noise and fitting else []
-        return list(dict.fromkeys(values)), list(dict.fromkeys(labelled))
+    def _uses(self, fitting: bool) -> tuple[list[str], list[str]]:
+        values, labelled = self.formula.uses[fitting]
+        return values + self.noise[1:] if self.noise and fitting else values, labelled
+
+    def columns_in_use(self, fitting: bool) -> tuple[list[str], list[str]]:
+        """The columns to read, and those of them that a file must leave as text."""
+        values, labelled = self._uses(fitting)
+        texts = [name for name in values if self.kinds.get(name) == TEXT]
+        return list(dict.fromkeys(values + labelled)), texts + [name for name in labelled if name not in values]
 
     def read(self, frame: pd.DataFrame, drop_missing: bool, fitting: bool = True) -> Columns:
-        values, labelled = self.uses(fitting)
+        values, labelled = self._uses(fitting)
         return read_columns(frame, {name: self.kinds.get(name) for name in values}, labelled, drop_missing)
 
     def is_category(self, factor: Factor) -> bool:
@@ -202,6 +195,8 @@ class FormulaBasis:
     def _products(self) -> list[tuple[str, list[tuple[Factor, Coding]]]]:
         """Each run of columns: its term, and the coded factors that multiply to make it."""
         factors = {factor.label: factor for factor in self.formula.factors}
+        if self.inputs is not None:
+            return [(label, [(factor, Coding([""]))]) for label, factor in factors.items()]
         for label, levels in self.levels.items():
             if len(levels) > MAX_COLUMNS:
                 column = expression.quote(expression.names_in(factors[label].node)[0])
@@ -242,7 +237,7 @@ class FormulaBasis:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self._names)
+        return tuple(name for name, _ in self._names) if self.inputs is None else tuple(self.inputs)
 
     @cached_property
     def terms(self) -> tuple[str, ...]:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.arrays import ArrayBasis, array_rows, as_matrix, split_pair
+from bayesreg.data.arrays import ArrayBasis, array_rows
 from bayesreg.data.basis import ROW_NOISE, FormulaBasis
 from bayesreg.data.columns import NUMBER, TEXT, as_values
+from bayesreg.data.curves import curve_basis, inputs_of
 from bayesreg.data.learning import NO_ROWS, Learner
 from bayesreg.data.rows import Rows, one_for_each_row, precision_weights
 from bayesreg.data.sources import (
@@ -26,7 +27,6 @@ from bayesreg.errors import InputError
 from bayesreg.model import expression
 from bayesreg.model.linear import FLAT, Linear
 from bayesreg.model.nonlinear import Nonlinear
-from bayesreg.model.resolved import right_side
 
 type Model = Linear | Nonlinear
 type Basis = FormulaBasis | ArrayBasis
@@ -68,13 +68,13 @@ class TableDataset(Dataset):
         self, basis: FormulaBasis, source: Source, drop_missing: bool, learn: bool, held: Any
     ) -> None:
         self.basis, self.source, self.drop_missing = basis, source, drop_missing
-        self.rereadable, self.held = source.rereadable, None if source.frame is None else held
-        self.names = list(dict.fromkeys(sum(basis.uses(fitting=True), [])))
+        self.rereadable, self.held = source.rereadable, None if source.n_rows is None else held
+        self.names = basis.columns_in_use(fitting=True)[0]
         sample = source.sample(self.names)
         if sample is None:
             raise InputError(NO_ROWS)
         self.first = basis.read(sample, drop_missing)
-        if source.frame is not None and not len(self.first.index):
+        if source.n_rows is not None and not len(self.first.index):
             raise InputError(NO_ROWS)
         if learn:
             basis.kinds = self.first.kinds
@@ -83,15 +83,14 @@ class TableDataset(Dataset):
 
     @cached_property
     def rows(self) -> Rows:  # type: ignore[override]
-        assert self.source.frame is not None
         return self.basis.rows(self.first)
 
     def fold[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         source, width = self.source, len(self.basis.columns)
-        if (frame := source.frame) is not None:
-            if len(frame) * width <= _CELLS_AT_ONCE:
+        if source.n_rows is not None:
+            if source.n_rows * width <= _CELLS_AT_ONCE:
                 return super().fold(work, merge)
-            source = Chunks(self.names, lambda _: slices(frame, width))
+            source = Chunks(self.names, lambda _: slices(self.source.whole(self.names), width))
         result = source.fold(
             self.names, partial(_work_on_chunk, self.basis, self.drop_missing, self.hint, work), merge
         )
@@ -105,56 +104,10 @@ class TableDataset(Dataset):
         return frame if kept is None else frame[kept]
 
 
-def _columns_of(x: Any, inputs: list[str] | None = None, n: int | None = None) -> pd.DataFrame:
-    """The inputs of a curve, from an array with a row or, as for `curve_fit`, a column for each."""
-    matrix, names, index = as_matrix(x)
-    if index is None and n is not None and len(matrix) != n and matrix.shape[1] == n:
-        matrix, names, _ = as_matrix(matrix.T)
-    if n is not None and len(matrix) != n:
-        raise InputError(f"x has {len(matrix)} rows, and y has {n}.")
-    if inputs is None or (index is not None and set(inputs) <= set(names)):
-        inputs = ["x"] if len(names) == 1 and inputs is None else list(names)
-    if len(inputs) != matrix.shape[1]:
-        raise InputError(f"The model has the inputs {inputs}, and x has {matrix.shape[1]} column(s).")
-    return pd.DataFrame(matrix, index, inputs, copy=False)
-
-
-def _is_pair(data: Any) -> bool:
-    return isinstance(data, tuple | list) and len(data) == 2 and not is_frame(data[1])
-
-
-def _curve_basis(model: Nonlinear, data: Any, known: FormulaBasis | None) -> tuple[FormulaBasis, Any]:
-    """A non-linear model's basis, and its data as a table."""
-    basis = known
-    if basis is None and isinstance(model.expression, str):
-        names = expression.names_in(right_side(model.expression))
-        inputs = [name for name in names if name not in model.parameters and name not in model.fixed]
-        basis = FormulaBasis(model.expression, False, inputs=inputs)
-    if _is_pair(data):
-        x, y = split_pair(data)
-        frame = _columns_of(x, basis and basis.inputs, len(y))  # type: ignore[arg-type]
-        inputs = frame.columns.tolist()
-        basis = basis or FormulaBasis(model.formula_for(inputs), False, inputs=inputs)
-        response = expression.names_in(basis.formula.response.node)[0]
-        if response in inputs:
-            raise InputError(f"The input {response!r} has the response's name. Rename it.")
-        data = frame.assign(**{response: y})
-    return basis or FormulaBasis(model.formula_for(["x"]), False, inputs=["x"]), data
-
-
-def columns_in_use(basis: Basis, fitting: bool) -> tuple[list[str], list[str]]:
-    """The columns in use, and those of them that a file must leave as text."""
-    if isinstance(basis, ArrayBasis):
-        return basis.predictors, []
-    values, labelled = basis.uses(fitting)
-    texts = [name for name in values if basis.kinds.get(name) == TEXT]
-    return list(dict.fromkeys(values + labelled)), texts + [name for name in labelled if name not in values]
-
-
 def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[FormulaBasis, Source]:
     """Open the data, and settle what `.` and `pi` mean in it."""
     formula = basis.formula
-    wanted, labels = columns_in_use(basis, fitting=True)
+    wanted, labels = basis.columns_in_use(fitting=True)
     nodes = (node for f in [formula.response, *formula.factors] for node in expression.walk(f.node))
     has_pi = basis.inputs is None and "pi" in basis.text and any(node.op == "pi" for node in nodes)
     source = open_source(data, [*wanted, *["pi"] * has_pi], labels, every=formula.has_dot)
@@ -163,7 +116,7 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
         others = [name for name in source.names if name not in taken] if formula.has_dot else None
         basis = FormulaBasis(basis.text, basis.intercept, others, None, basis.noise, "pi" in source.names)
     require_columns(
-        [name for name in columns_in_use(basis, True)[0] if name != ROW_NOISE], source.names, also
+        [name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE], source.names, also
     )
     return basis, source
 
@@ -182,7 +135,7 @@ def open_dataset(
     assert not isinstance(known, ArrayBasis)
     held, also = data, []
     if isinstance(model, Nonlinear):
-        basis, data = _curve_basis(model, data, known)
+        basis, data = curve_basis(model, data, known)
         also = [*model.parameters, *model.fixed]
     else:
         has_level = model.intercept is not False or model.group_sd == FLAT
@@ -194,16 +147,16 @@ def open_dataset(
         response = basis.formula.response
         numeric = (basis.noise or [])[1:] + expression.names_in(response.node) * (response.node.op == "name")
         basis.kinds = dict.fromkeys(numeric, NUMBER)
-    if in_memory and source.frame is None:
-        held = source.whole([name for name in columns_in_use(basis, fitting=True)[0] if name != ROW_NOISE])
+    if in_memory and source.n_rows is None:
+        held = source.whole([name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE])
         source = InMemory(held)
-    elif is_file(data):
-        held = source.frame
+    elif is_file(data) and source.n_rows is not None:
+        held = source.whole(source.names)
     if noise and basis.noise and not isinstance(noise[1], str):
-        if source.frame is None:
+        if source.n_rows is None:
             raise InputError(f"With data in chunks, {noise[0]} must be the name of a column.")
-        values = one_for_each_row(noise[0], noise[1], len(source.frame))
-        source = InMemory(source.frame.assign(**{basis.noise[1]: values}))
+        values = one_for_each_row(noise[0], noise[1], source.n_rows)
+        source = InMemory(source.whole(source.names).assign(**{basis.noise[1]: values}))
     dataset = TableDataset(basis, source, drop_missing, known is None, held)
     if basis.inputs and (texts := [name for name in basis.inputs if basis.kinds[name] == TEXT]):
         raise InputError(f"Column {texts[0]!r} holds text, and a non-linear model's inputs must be numbers.")
@@ -215,10 +168,10 @@ def new_frame(basis: Basis, new: Any, optional: Sequence[str] = ()) -> pd.DataFr
     if isinstance(basis, ArrayBasis):
         matrix, index = basis.matrix(new)
         return pd.DataFrame(matrix, index, basis.predictors, copy=False)
-    wanted, labels = columns_in_use(basis, fitting=False)
+    wanted, labels = basis.columns_in_use(fitting=False)
     if basis.inputs is not None and not is_frame(new) and not is_file(new):
         by_input = isinstance(new, tuple) and len(basis.inputs) > 1
-        new = _columns_of(np.transpose(new) if by_input else [new] if np.isscalar(new) else new, basis.inputs)
+        new = pd.DataFrame(*inputs_of(np.transpose(new) if by_input else [new] if np.isscalar(new) else new, basis.inputs))
     source = open_source(new, [*wanted, *optional], labels, every=not wanted)
     require_columns(wanted, source.names)
     return source.whole(wanted + [name for name in optional if name in source.names and name not in wanted])

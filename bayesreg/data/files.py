@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from bayesreg.data.cells import MISSING_LABELS, Conventions, TextColumn, serial_
 from bayesreg.data.layout import Line
 from bayesreg.errors import InputError, brief
 from bayesreg.model.expression import normal_text
+from bayesreg.threads import one_blas_thread
 
 _HEAD_BYTES = 1 << 20
 _LARGE_BYTES = 64 << 20
@@ -214,7 +216,7 @@ class LongText(Table):
             return "error"
 
         every = [str(at) for at in range(len(self.names))]
-        size = max(_HEAD_BYTES * 2, 1000 * len(every))
+        size = max(_HEAD_BYTES * 4, 1000 * len(every))
         reading = csv.ReadOptions(
             use_threads=False,
             block_size=size,
@@ -233,7 +235,13 @@ class LongText(Table):
         )
         try:
             with pa.input_stream(self.content) as stream:
-                yield from csv.open_csv(stream, reading, parsing, converting)
+                batches = iter(csv.open_csv(stream, reading, parsing, converting))
+                # The next batch is split into cells while this one is being used.
+                with ThreadPoolExecutor(1) as pool, one_blas_thread(len(positions) < 200):
+                    coming = pool.submit(next, batches, None)
+                    while (batch := coming.result()) is not None:
+                        coming = pool.submit(next, batches, None)
+                        yield batch
         except (pa.ArrowException, UnicodeError) as error:
             message = f"Cannot read {self.file.path} as {self.encoding} text: {error}. {_ENCODING_HINT}"
             raise (ragged[0] if ragged else InputError(message)) from None

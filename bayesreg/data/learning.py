@@ -57,9 +57,9 @@ class Learner:
         self._learn_levels([factor for factor in formula.factors if self.basis.is_category(factor)])
 
     def _scan(self, work: Callable[[Columns], Any], merge: Callable[[Any, Any], Any]) -> Any:
-        if self.source.frame is not None or not self.source.rereadable:
+        if self.source.n_rows is not None or not self.source.rereadable:
             return work(self.first)
-        names = list(dict.fromkeys(sum(self.basis.uses(fitting=True), [])))
+        names = self.basis.columns_in_use(fitting=True)[0]
         result = self.source.fold(
             names, partial(on_complete_rows, self.basis, self.drop_missing, work), merge
         )

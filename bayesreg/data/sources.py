@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -84,10 +84,10 @@ def _merge_present[T](merge: Merge[T], first: T | None, second: T | None) -> T |
 
 
 class Source:
-    """A table. `frame` is all of it, when it is in memory."""
+    """A table. Its `n_rows` is known only if it is in memory."""
 
     names: list[str]
-    frame: pd.DataFrame | None = None
+    n_rows: int | None = None
     rereadable = True
 
     def frames(self, columns: list[str]) -> Iterator[pd.DataFrame]:
@@ -120,14 +120,39 @@ class Source:
 
 class InMemory(Source):
     def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame: pd.DataFrame = frame
-        self.names = frame.columns.tolist()
+        self.frame, self.names, self.n_rows = frame, frame.columns.tolist(), len(frame)
 
     def frames(self, columns: list[str]) -> Iterator[pd.DataFrame]:
         yield self.frame
 
     def whole(self, columns: list[str]) -> pd.DataFrame:
         return self.frame
+
+
+class Vectors(InMemory):
+    """A dict of plain numeric arrays, read as it is: making a frame would take longer than a small fit."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
+        self.columns, self.names = columns, list(columns)
+        self.n_rows = len(columns[self.names[0]])
+        self.index = pd.RangeIndex.from_range(range(self.n_rows))
+
+    @staticmethod
+    def suits(data: Any) -> bool:
+        if type(data) is not dict or not all(type(column) is np.ndarray for column in data.values()):
+            return False
+        is_plain = all(c.ndim == 1 and c.dtype.kind in "fiub" and normal_text(k) == k for k, c in data.items())
+        return is_plain and len(set(map(len, data.values()))) == 1
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name]
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:  # type: ignore[override]
+        return pd.DataFrame(self.columns, copy=False)
+
+    def sample(self, columns: list[str]) -> Any:
+        return self
 
 
 class Chunks(Source):
@@ -200,10 +225,10 @@ def open_source(
     data: Any, wanted: Collection[str], labels: Collection[str] = (), every: bool = False
 ) -> Source:
     """Open any table. `labels` are columns of categories, and `every` keeps the columns not `wanted` too."""
+    if Vectors.suits(data):
+        return Vectors(data)
     if is_frame(data):
         return InMemory(as_frame(data, () if every else wanted))
-    if isinstance(data, Source):
-        return data
     if is_file(data):
         table = open_table(data if isinstance(data, DataFile) else DataFile(data), wanted)
         names = [name for name in table.names if name]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,24 +19,26 @@ def invert_cdf(
     curve: Curve, prob: Any, guess: np.ndarray, lower: np.ndarray, upper: np.ndarray
 ) -> np.ndarray:
     """Halley's iteration inside a bracket. Its error cubes at each step, so the last needs no check."""
-    x, lower, upper = np.clip(guess, lower, upper), lower.copy(), upper.copy()
-    prob, active = np.broadcast_to(prob, x.shape), np.arange(len(x))
+    x, wanted = np.clip(guess, lower, upper), np.broadcast_to(prob, guess.shape)
+    result, active = x.copy(), slice(None)
     for _ in range(300):
-        at, wanted = x[active], prob[active]
-        cdf, density, slope = curve(active if len(active) < len(x) else slice(None), at)
+        cdf, density, slope = curve(active, x)
         excess = cdf - wanted
-        low = lower[active] = np.where(excess < 0, at, lower[active])
-        high = upper[active] = np.where(excess > 0, at, upper[active])
         with np.errstate(all="ignore"):
-            bend = excess * slope / density**2
-            moved = at - excess / density / (1 - np.clip(bend, -1, 1) / 2)
-        inside = (low <= moved) & (moved <= high)
-        x[active] = np.where(inside, moved, (low + high) / 2)
-        close = inside & (np.abs(bend) < 1e-3) & (np.abs(excess) < 1e-3 * np.minimum(wanted, 1 - wanted))
-        active = active[~close & (high - low > 1e-15 * np.abs(at))]
-        if not len(active):
+            newton = excess / density
+            bend = newton * slope / density
+            moved = x - newton / (1 - np.clip(bend, -1, 1) / 2)
+        result[active] = moved
+        near = (np.abs(bend) < 1e-3) & (np.abs(excess) < 1e-3 * np.minimum(wanted, 1 - wanted))
+        if near.all():
             break
-    return x
+        far = np.flatnonzero(~near)
+        active, x, moved, excess, wanted = np.arange(len(result))[active][far], x[far], moved[far], excess[far], wanted[far]
+        lower, upper = np.where(excess < 0, x, lower[far]), np.where(excess > 0, x, upper[far])
+        result[active] = x = np.where((lower <= moved) & (moved <= upper), moved, (lower + upper) / 2)
+        if (upper - lower <= 1e-15 * np.abs(x)).all():
+            break
+    return result
 
 
 def with_moments(mean: np.ndarray, sd: np.ndarray, order: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -83,13 +86,14 @@ class NormalMixture:
     def __len__(self) -> int:
         return len(self.centre)
 
+    @cached_property
     def _mean_sd(self) -> tuple[np.ndarray, np.ndarray]:
         base = self.centre[:, self.weights.argmax()]
         mean = base + (self.centre - base[:, None]) @ self.weights
         return mean, np.sqrt((self.variance + (self.centre - mean[:, None]) ** 2) @ self.weights)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        return with_moments(*self._mean_sd(), self.order)
+        return with_moments(*self._mean_sd, self.order)
 
     def _bulk(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Without the components that matter only to moments."""
@@ -103,19 +107,33 @@ class NormalMixture:
 
     def quantiles(self, probs: Sequence[float]) -> np.ndarray:
         centre, sd, weights = self._bulk()
-        result = np.empty((len(centre), len(probs)))
+        centre, sd, steepness = centre.T, sd.T, 1 / sd.T
+        result = np.empty((len(probs), len(self)))
 
         def curve(rows: Any, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            z = (x[:, None] - centre[rows]) / sd[rows]
-            density = np.exp(-0.5 * z * z) / sd[rows]
-            slope = -(density * z / sd[rows]) @ weights
-            return special.ndtr(z) @ weights, density @ weights / _ROOT_TWO_PI, slope / _ROOT_TWO_PI
+            z = x - centre[:, rows]
+            z *= steepness[:, rows]
+            cdf = weights @ (terms := special.ndtr(z))
+            np.exp(np.multiply(z, -0.5 * z, out=terms), out=terms)
+            terms *= steepness[:, rows]
+            z *= terms
+            z *= steepness[:, rows]
+            return cdf, weights / _ROOT_TWO_PI @ terms, -weights / _ROOT_TWO_PI @ z
 
-        for at, prob in enumerate(probs):
-            each = centre + special.ndtri(prob) * sd
-            with np.errstate(over="ignore"):
-                result[:, at] = invert_cdf(curve, prob, each @ weights, each.min(axis=1), each.max(axis=1))
-        return result
+        with np.errstate(all="ignore"):
+            mean, spread = self._mean_sd
+            gaps = centre - mean
+            third = weights @ (gaps * (gaps * gaps + 3 * sd * sd))
+            second = gaps * gaps + sd * sd
+            excess = (3 * weights @ (second * second) - 2 * weights @ np.square(gaps * gaps)) / spread**4 - 3
+            lowest, highest, narrowest, widest = centre.min(axis=0), centre.max(axis=0), sd.min(axis=0), sd.max(axis=0)
+            for at, z in enumerate(special.ndtri(probs)):
+                # Cornish and Fisher's guess is often near enough for one step to finish. Heavy tails spoil it.
+                guess = mean + spread * (z + (z**3 - 3 * z) / 24 * excess) + (z * z - 1) / 6 * third / spread**2
+                guess = np.where(np.abs(excess) < 1, guess, mean + z * (weights @ sd))
+                reach = (z * narrowest, z * widest)[:: 1 if z > 0 else -1]
+                result[at] = invert_cdf(curve, probs[at], guess, lowest + reach[0], highest + reach[1])
+        return result.T
 
     def cdf(self, values: np.ndarray) -> np.ndarray:
         centre, sd, weights = self._bulk()

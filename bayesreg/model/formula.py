@@ -65,11 +65,23 @@ class Formula:
     def factors(self) -> list[Factor]:
         return list({factor.label: factor for term in self.terms for factor in term}.values())
 
+    def _uses(self, factors: list[Factor]) -> tuple[list[str], list[str]]:
+        values, labelled = [], [self.group.label] if self.group else []
+        for factor in factors:
+            node = factor.node.args[0] if factor.node.op == "C" else factor.node
+            (labelled if factor.node.op == "C" and node.op == "name" else values).extend(expression.names_in(node))
+        return list(dict.fromkeys(values)), list(dict.fromkeys(labelled))
+
+    @cached_property
+    def uses(self) -> dict[bool, tuple[list[str], list[str]]]:
+        """With and without the response: the columns read as values, and those read as categories."""
+        return {True: self._uses([self.response, *self.factors]), False: self._uses(self.factors)}
+
     @cached_property
     def predictors(self) -> list[str]:
         """The columns that a prediction needs."""
         factors = self.factors + ([self.group] if self.group else [])
-        return list(dict.fromkeys(name for factor in factors for name in expression.names_in(factor.node)))
+        return list(dict.fromkeys(name for factor in factors for name in expression.names_in(factor.node.args[0] if factor.node.op == "C" else factor.node)))
 
 
 def options(node: Node) -> dict[str, Any]:
@@ -336,3 +348,9 @@ def parse_formula(text: str, others: tuple[str, ...] | None = None) -> Formula:
     terms = side.terms()
     ordered = tuple(sorted(filter(None, terms.values()), key=len))
     return Formula(response, ordered, frozenset() in terms, side.group, "." in tokens and others is None)
+
+
+@lru_cache(maxsize=256)
+def curve_formula(text: str, inputs: tuple[str, ...]) -> Formula:
+    """A non-linear model's response, with its inputs as the only terms."""
+    return Formula(parse_response(split_sides(text)[0]), tuple((column_factor(name),) for name in inputs), False)

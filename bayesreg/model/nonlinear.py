@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 from bayesreg.arguments import number
@@ -15,6 +16,12 @@ from bayesreg.model.priors import Jeffreys, Normal, Prior, describe
 from bayesreg.model.tracing import trace
 
 MAX_PARAMETERS = 200
+
+
+@lru_cache(maxsize=256)
+def right_side(formula: str) -> trees.Node:
+    """The tree after the tilde."""
+    return trees.parse(split_sides(formula)[1])
 
 
 def _by_name(values: Any, what: str, check: Callable[[Any, str], Any]) -> NamedPriors:
@@ -83,8 +90,7 @@ class Nonlinear(NoiseModel):
         if callable(expression):
             known = self._function_arguments(expression)
         else:
-            left, right = split_sides(expression)
-            known = trees.names_in(trees.parse(right))
+            left, known = split_sides(expression)[0], trees.names_in(right_side(expression))
             if clash := set(trees.names_in(parse_response(left).node)) & {*self.parameters, *self.fixed}:
                 raise InputError(f"The left side holds {listing(clash)}, and may only hold columns.")
         self._check_parameters(known)
@@ -116,6 +122,12 @@ class Nonlinear(NoiseModel):
                 raise InputError(f"{name!r} is both fixed and a parameter. Keep one.")
             if not lower <= self.start.get(name, lower) <= upper:
                 raise InputError(f"start[{name!r}] is {self.start[name]:g}, outside {self.prior(name)!r}.")
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The columns on the right side of an expression."""
+        names = trees.names_in(right_side(str(self.expression)))
+        return [name for name in names if name not in self.parameters and name not in self.fixed]
 
     @property
     def parameters(self) -> list[str]:

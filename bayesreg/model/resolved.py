@@ -11,9 +11,8 @@ import numpy as np
 from bayesreg.errors import InputError, listing, suggestion
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
-from bayesreg.model.formula import split_sides
 from bayesreg.model.linear import Linear
-from bayesreg.model.nonlinear import Nonlinear
+from bayesreg.model.nonlinear import Nonlinear, right_side
 from bayesreg.model.priors import Flat, HalfFlat, HalfStudentT, Normal, Prior, Scale, ScalePrior
 
 MAX_SCALES = 3
@@ -45,11 +44,11 @@ class Resolved:
     names: tuple[str, ...]
     scales: dict[str, Scale]
 
-    @property
+    @cached_property
     def unknown_scales(self) -> dict[str, ScalePrior]:
         return {name: scale for name, scale in self.scales.items() if isinstance(scale, ScalePrior)}
 
-    @property
+    @cached_property
     def reported_scales(self) -> list[str]:
         return [name for name, scale in self.scales.items() if not isinstance(scale, float)]
 
@@ -77,7 +76,12 @@ class ResolvedLinear(Resolved):
     group_scale: str | None = None
     levels: Sequence[Any] = ()
 
-    @property
+    @cached_property
+    def has_flat_level(self) -> bool:
+        """Whether adding a constant to y only moves a flat intercept, or the fixed effects."""
+        return self.fixed_effects or (self.intercept and 0 in self.flat_columns[:1])
+
+    @cached_property
     def fixed_effects(self) -> bool:
         return self.group is not None and self.group_scale is None
 
@@ -185,11 +189,6 @@ def _spelling(label: str) -> str:
     return label.replace(" ", "").replace("`", "").replace('"', "'")
 
 
-@lru_cache(maxsize=64)
-def _coefficient_names(columns: tuple[str, ...], intercept: bool, group: str | None) -> tuple[str, ...]:
-    return ("Intercept",) * intercept + tuple(coefficient_label(column, group) for column in columns)
-
-
 def resolve_linear(
     model: Linear,
     columns: tuple[str, ...],
@@ -199,24 +198,37 @@ def resolve_linear(
     response_sd: float = math.nan,
 ) -> ResolvedLinear:
     """Lay the priors over the design's columns, each of which comes from the matching entry of `terms`."""
-    intercept = model.intercept is not False
-    names = _coefficient_names(columns, intercept, group)
+    group_sd = model.group_sd
+    if group is not None and group_sd is None:
+        if not response_sd > 0:
+            raise InputError("The default group_sd scales with the sd of y, and y does not vary. Give group_sd.")
+        group_sd = HalfStudentT(3, response_sd)
+    resolved = _lay_out(model.coef, model.intercept, model.sigma, group_sd, columns, terms, group)
+    return resolved if group is None else replace(resolved, levels=levels)
+
+
+@lru_cache(maxsize=8)
+def _lay_out(
+    coef: Any, first: Any, sigma: Any, group_sd: Any, columns: tuple[str, ...], terms: tuple[str, ...], group: str | None
+) -> ResolvedLinear:
+    intercept = first is not False
+    names = ("Intercept",) * intercept + tuple(coefficient_label(column, group) for column in columns)
     if not names and group is None:
         raise InputError("The model has no coefficient: it needs an intercept or a term.")
-    covered: list[tuple[Any, Any, np.ndarray]] = [("Intercept", model.intercept, np.zeros(1, int))]
-    if isinstance(model.coef, dict):
+    covered: list[tuple[Any, Any, np.ndarray]] = [("Intercept", first, np.zeros(1, int))]
+    if isinstance(coef, dict):
         seen: set[int] = set()
-        for key, prior in model.coef.items():
+        for key, prior in coef.items():
             found = _columns_by_key(key, columns, terms)
             if twice := [columns[i] for i in found if i in seen or found.count(i) > 1]:
                 raise InputError(f"coef gives more than one prior to {listing(twice)}.")
             seen.update(found)
             covered.append((key, prior, np.array(found) + intercept))
     elif columns:
-        covered.append(("coef", model.coef, np.arange(intercept, len(names))))
+        covered.append(("coef", coef, np.arange(intercept, len(names))))
     normals = [entry for entry in covered if isinstance(entry[1], Normal)]
     several = sum(prior.has_unknown_sd for _, prior, _ in normals) > 1
-    scales: dict[str, Scale] = {"sigma": model.sigma or 1.0}
+    scales: dict[str, Scale] = {"sigma": sigma or 1.0}
     blocks = []
     for key, prior, indices in normals:
         scale = None
@@ -225,26 +237,16 @@ def resolve_linear(
             scales[scale] = prior.sd
         blocks.append(_block(prior, indices, names, scale))
     group_scale = None
-    if group is not None and not isinstance(model.group_sd, Flat):
+    if group is not None and not isinstance(group_sd, Flat):
         group_scale = "`coef`_sd" if group == "coef" else f"{group}_sd"
-        if model.group_sd is None and not response_sd > 0:
-            raise InputError(
-                "The default group_sd scales with the sd of y, and y does not vary. Give group_sd."
-            )
-        scales[group_scale] = model.group_sd or HalfStudentT(3, response_sd)
-    resolved = ResolvedLinear(names, scales, intercept, tuple(blocks), group, group_scale, levels)
-    if len(scales) > MAX_SCALES and len(resolved.reported_scales) > MAX_SCALES:
+        scales[group_scale] = group_sd
+    resolved = ResolvedLinear(names, scales, intercept, tuple(blocks), group, group_scale)
+    if len(resolved.reported_scales) > MAX_SCALES:
         raise InputError(
             f"The model has the unknown scales {listing(resolved.reported_scales)}, and the limit is "
             f"{MAX_SCALES}. Give one as a number, or share one: coef={{('x', 'z'): Normal(0, HalfNormal(1))}}."
         )
     return resolved
-
-
-@lru_cache(maxsize=256)
-def right_side(formula: str) -> Node:
-    """The tree after the tilde of a non-linear model."""
-    return expression.parse(split_sides(formula)[1])
 
 
 def resolve_curve(model: Nonlinear, formula: str, inputs: tuple[str, ...]) -> ResolvedCurve:

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,31 +12,47 @@ from scipy.linalg import lapack
 
 from bayesreg.optimise.objective import differenced_hessian, free_to_move, inverse_root
 
+_EASY_STEPS = 20
+
 
 @dataclass
 class Residuals:
-    """`values(x)` is the vector r. `slopes(x)` is r and its Jacobian, with one row for each parameter."""
+    """`values(x)` is the vector r. `slopes(x)` is r and its Jacobian, with one row for each parameter.
+
+    Costs that differ by less than `rounding` are equal.
+    """
 
     values: Callable[[np.ndarray], np.ndarray]
     slopes: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
     lower: np.ndarray
     upper: np.ndarray
+    rounding: float = 0.0
 
     def __post_init__(self) -> None:
-        self.is_bounded = bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+        self.is_bounded = max(self.lower) > -math.inf or min(self.upper) < math.inf
 
     def inside(self, x: np.ndarray) -> np.ndarray:
         return np.clip(x, self.lower, self.upper) if self.is_bounded else x
 
 
 class Solution(NamedTuple):
-    """`cost` is Σr². `is_regular` means that the Jacobian there has full rank."""
+    """`cost` is Σr². `root` has root·rootᵀ ≈ (JᵀJ)⁻¹, and is None unless J has full rank."""
 
     x: np.ndarray
     cost: float
     converged: bool
-    is_regular: bool = False
+    root: np.ndarray | None = None
     was_easy: bool = False
+
+    @property
+    def is_regular(self) -> bool:
+        return self.root is not None
+
+
+def _gram(jacobian: np.ndarray) -> np.ndarray:
+    # BLAS's matrix product is slow for a few very long rows.
+    is_thin = len(jacobian) < 6 and jacobian.shape[1] > 5000
+    return np.array([jacobian @ row for row in jacobian]) if is_thin else jacobian @ jacobian.T
 
 
 class _Linearised:
@@ -45,7 +62,7 @@ class _Linearised:
         self.x = x
         self.r, self.jacobian = problem.slopes(x)
         self.cost, self.gradient = float(self.r @ self.r), self.jacobian @ self.r
-        self.gram = self.jacobian @ self.jacobian.T
+        self.gram = _gram(self.jacobian)
         self.is_finite = math.isfinite(self.cost + self.gram.trace())
         self.free = (
             free_to_move(x, self.gradient, problem.lower, problem.upper) if problem.is_bounded else None
@@ -55,9 +72,12 @@ class _Linearised:
             self.gram = self.gram * np.outer(self.free, self.free) + np.diag(1.0 * ~self.free)
 
     def damped_step(self, damping: np.ndarray) -> np.ndarray:
-        _, step, failed = lapack.dposv(self.gram + np.diag(damping), -self.gradient)
+        damped = self.gram.copy()
+        damped.flat[:: len(damped) + 1] += damping
+        _, step, failed = lapack.dposv(damped, -self.gradient)
         return step * math.nan if failed else step
 
+    @cached_property
     def root(self) -> tuple[np.ndarray, bool]:
         if self.free is None:
             return inverse_gram_root(self.jacobian, self.gram)
@@ -68,7 +88,7 @@ class _Linearised:
 
 def inverse_gram_root(jacobian: np.ndarray, gram: np.ndarray | None = None) -> tuple[np.ndarray, bool]:
     """S with SSᵀ = (JᵀJ)⁻¹, leaving out any direction that J lacks; and whether it lacks none."""
-    gram = jacobian @ jacobian.T if gram is None else gram
+    gram = _gram(jacobian) if gram is None else gram
     factor, failed = lapack.dpotrf(gram)
     if not failed:
         root = lapack.dtrtri(factor)[0]
@@ -87,9 +107,9 @@ def scaled_spectrum(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return axes.T / np.where(np.isinf(units), 1, units)[:, None], singular * (singular > 1e-11)
 
 
-def levenberg_marquardt(problem: Residuals, x: np.ndarray, most: int, damping: float = 1e-4) -> Solution:
+def levenberg_marquardt(problem: Residuals, x: np.ndarray, most: int, damping: float = 1e-2) -> Solution:
     """Damped Gauss-Newton steps, until the cost has little left to lose."""
-    here, refusals, growth = _Linearised(problem, x), 0, 2.0
+    here, growth = _Linearised(problem, x), 4.0
     units = here.gram.diagonal() + 1e-300
     for steps in range(most):
         if not here.is_finite:
@@ -97,51 +117,54 @@ def levenberg_marquardt(problem: Residuals, x: np.ndarray, most: int, damping: f
         step = here.damped_step(damping * units)
         moved = problem.inside(here.x + step)
         promised = -(2 * here.gradient + here.gram @ step) @ step
-        if promised * len(here.r) <= 1e-3 * here.cost and damping < 1e-3:
-            return _polish(problem, here)._replace(was_easy=steps < 25 and refusals < 4)
+        if promised * len(here.r) <= 0.1 * here.cost + problem.rounding * 1e12 and damping < 1e-3:
+            if np.sum((here.gradient @ here.root[0]) ** 2) <= 2 * promised or promised <= 1e-15 * here.cost:
+                return _polish(problem, here)._replace(was_easy=steps < _EASY_STEPS)
         if promised <= 1e-15 * here.cost or (moved == here.x).all():
             return _polish(problem, here)
         there = _Linearised(problem, moved)
         if there.is_finite and there.cost < here.cost:
             damping *= max(0.1, 1 - (2 * min((here.cost - there.cost) / promised, 1) - 1) ** 3)
-            here, growth, units = there, 2.0, np.maximum(units / 4, there.gram.diagonal())
+            here, growth, units = there, 4.0, np.maximum(units / 4, there.gram.diagonal())
         else:
-            damping, growth, refusals = max(damping, 1e-12) * growth, min(growth * 2, 1e6), refusals + 1
+            damping, growth = max(damping, 1e-12) * growth, min(growth * 2, 1e6)
     return Solution(here.x, here.cost, False)
+
+
+def _finished(x: np.ndarray, near: _Linearised, converged: bool) -> Solution:
+    root, is_regular = near.root
+    return Solution(x, near.cost, converged, root if is_regular else None)
+
+
+def _newton_root(problem: Residuals, here: _Linearised) -> np.ndarray:
+    """Large residuals slow Gauss-Newton, or repel it. Newton's method has their curvature too."""
+    root, size = here.root[0], 1e-4 * math.sqrt(here.cost / len(here.r)) + 1e-300
+    hessian = differenced_hessian(lambda x: _Linearised(problem, x).gradient, here.x, size * root.T)
+    return root @ inverse_root(hessian / size**2)[0] if np.isfinite(hessian).all() else root
 
 
 def _polish(problem: Residuals, here: _Linearised) -> Solution:
     """Undamped steps to the last digit. Rounding hides progress in the cost, so the gradient is the judge."""
-    root, is_regular = here.root()
-    previous, exact = math.inf, False
-    best, least = here, math.inf
-    for _ in range(40):
-        along = here.gradient @ root
-        distance = math.sqrt(along @ along)
-        if distance < least:
-            best, least = here, distance
-        if distance > 0.3 * previous:
-            if exact:
+    best, least, ceiling = here, math.inf, 1.001 * here.cost + 100 * problem.rounding
+    for is_newton in (False, True):
+        here, newton_root = best, _newton_root(problem, best) if is_newton else None
+        distances = [math.inf] * 3
+        while here.is_finite and len(distances) < 50:
+            along = here.gradient @ here.root[0]
+            distances.append(math.sqrt(along @ along))
+            step = -(here.root[0] @ along if newton_root is None else newton_root @ (here.gradient @ newton_root))
+            if here.cost <= ceiling:
+                best, least = (here, distances[-1]) if distances[-1] < least else (best, least)
+                if (np.abs(step) <= 1e-10 * np.abs(here.x)).all() or least**2 * len(here.r) <= 1e-24 * here.cost:
+                    return _finished(problem.inside(here.x + step), here, True)
+            # In a curved valley one step can look worse, so progress is judged over three.
+            if distances[-1] > 0.05 * distances[-4]:
                 break
-            # Large residuals slow Gauss-Newton, or repel it. Newton's method has their curvature too.
-            here, exact, size = best, True, 1e-4 * math.sqrt(best.cost / len(best.r)) + 1e-300
-            hessian = differenced_hessian(lambda x: _Linearised(problem, x).gradient, here.x, size * root.T)
-            if np.isfinite(hessian).all() and is_regular:
-                root = root @ inverse_root(hessian / size**2)[0]
-            previous = math.inf
-            continue
-        step = -root @ along
-        if (np.abs(step) <= 1e-11 * np.abs(here.x)).all() or distance**2 * len(here.r) <= 1e-24 * here.cost:
-            return Solution(problem.inside(here.x + step), here.cost, True, is_regular)
-        there = _Linearised(problem, problem.inside(here.x + step))
-        if not there.is_finite or there.cost > 1.01 * here.cost:
-            break
-        if not exact or (there.free is not None and (there.free != here.free).any()):
-            root, is_regular = there.root()
-        here, previous = there, distance
-    step = np.abs(root @ (best.gradient @ root))
-    converged = least**2 * len(best.r) <= 1e-8 * best.cost or (step <= 1e-9 * np.abs(best.x)).all()
-    return Solution(best.x, best.cost, bool(converged), is_regular)
+            here = _Linearised(problem, problem.inside(here.x + step))
+    step = np.abs(best.root[0] @ (best.gradient @ best.root[0]))
+    is_small = least**2 <= max(1e-10 * best.cost / len(best.r), problem.rounding)
+    converged = is_small or (step <= 1e-9 * np.abs(best.x)).all()
+    return _finished(best.x, best, bool(converged))
 
 
 def _sturdy_runs(problem: Residuals, start: np.ndarray) -> Iterator[Solution]:
@@ -177,7 +200,7 @@ def scattered_starts(problem: Residuals, start: np.ndarray, n: int) -> np.ndarra
     return problem.inside(starts)
 
 
-def _best(solutions: list[Solution], start: np.ndarray) -> Solution:
+def _best(solutions: list[Solution], start: np.ndarray, rounding: float) -> Solution:
     """The lowest. Of equals, such as mirror images, a finished one with the start's signs and nearest to it."""
     lowest = min(solution.cost for solution in solutions)
     units = np.where(start == 0, 1, np.abs(start))
@@ -185,7 +208,7 @@ def _best(solutions: list[Solution], start: np.ndarray) -> Solution:
         (
             solution
             for solution in solutions
-            if solution.cost <= lowest * (1 + 1e-7) + 1e-22 * solutions[0].cost or solution.cost <= lowest
+            if solution.cost <= lowest * (1 + 1e-7) + 100 * rounding
         ),
         key=lambda s: (
             not s.converged,
@@ -202,7 +225,7 @@ def solve(problem: Residuals, start: np.ndarray) -> Solution:
         if found[0].converged and found[0].is_regular and found[0].was_easy:
             return found[0]
         found += _sturdy_runs(problem, start)
-        best = _best(found, start)
+        best = _best(found, start, problem.rounding)
         if not (best.converged and best.is_regular):
             found += [levenberg_marquardt(problem, x, 200, 1.0) for x in scattered_starts(problem, start, 24)]
-        return _best(found, start)._replace(was_easy=False)
+        return _best(found, start, problem.rounding)._replace(was_easy=False)

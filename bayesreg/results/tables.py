@@ -4,11 +4,19 @@ import html
 import math
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
 
 from bayesreg.arguments import percent
+
+_index = lru_cache(maxsize=16)(pd.Index)
+
+
+def name_index(names: tuple[str, ...]) -> pd.Index:
+    """Building an index of strings takes as long as a small fit, and a view of one does not."""
+    return _index(names).view()
 
 
 def with_prob(frame: pd.DataFrame, prob: float) -> pd.DataFrame:

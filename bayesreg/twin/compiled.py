@@ -9,6 +9,8 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 
+from bayesreg.twin.native import Native, c_density
+
 type Gradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
@@ -38,17 +40,17 @@ class Compiled:
             on_unused_input="ignore",
             trust_input=True,
         )
-        # The jitted function itself is several times quicker to call than PyTensor's wrapper.
-        self.call = self.function.vm.jit_fn if many_calls else self.function
+        dimensions = [1, 2, *(variable.ndim for variable in inputs)]
+        self.native = c_density(self.function.vm.jit_fn, dimensions) if many_calls else None
 
     def bind(self, data: Mapping[str, Any], offset: np.ndarray, root: np.ndarray) -> Gradient:
-        call = self.call
-        fixed = tuple(
-            np.array(value, dtype=float, order="C") for value in (offset, root, *map(data.get, self.names))
-        )
+        fixed = [np.asarray(value, dtype=float) for value in (offset, root, *(data[name] for name in self.names))]
+        if self.native:
+            return Native(self.native, fixed)
 
         def density(t: np.ndarray) -> tuple[float, np.ndarray]:
-            logp, gradient = call(t, *fixed)
+            with np.errstate(all="ignore"):
+                logp, gradient = self.function(t, *fixed)
             return float(logp), gradient
 
         return density

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import nutpie
 import pyarrow as pa
-from nutpie.compiled_pyfunc import from_pyfunc
 from tqdm.auto import tqdm
 
 from bayesreg.errors import ConvergenceError
 from bayesreg.model.resolved import Resolved
 from bayesreg.results.diagnostics import diagnose
+from bayesreg.threads import one_blas_thread
 from bayesreg.twin.draws import Sampled
+from bayesreg.twin.native import Native
 from bayesreg.twin.target import Target
 
 _STATISTICS = ("diverging", "energy", "logp", "n_steps", "depth", "step_size")
@@ -34,28 +35,19 @@ def _initial_point(target: Target, seed: int) -> np.ndarray:
 def _run(
     target: Target, draws: int, chains: int, seed: int, settings: tuple[int, float], progress: bool | None
 ) -> Any:
-    compiled = from_pyfunc(
-        target.size,
-        lambda: target.density,
-        lambda *_: lambda t: {"t": t},
-        [np.dtype("float64")],
-        [(target.size,)],
-        ["t"],
-        make_initial_point_fn=partial(_initial_point, target),
-    )
+    assert isinstance(target.density, Native)
+    compiled = target.density.for_nutpie(target.size, partial(_initial_point, target))
     total, quiet = chains * (draws + settings[0]), None if progress is None else not progress
-    with tqdm(total=total, desc="Sampling", unit=" draws", leave=False, disable=quiet) as bar:
+    with tqdm(total=total, desc="Sampling", unit=" draws", leave=False, disable=quiet) as bar, one_blas_thread():
 
         def report(states: list[Any]) -> None:
             bar.update(sum(state.finished_draws for state in states) - bar.n)
 
-        # The density holds Python's lock, so more threads would only queue for it.
         sampler = nutpie.sample(
             compiled,
             draws=draws,
             tune=settings[0],
             chains=chains,
-            cores=1,
             seed=seed,
             target_accept=settings[1],
             progress_bar=False,

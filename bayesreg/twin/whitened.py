@@ -28,8 +28,7 @@ class Whitened:
     def __init__(self, model: ResolvedLinear, compressed: Compressed, reference: np.ndarray) -> None:
         self.model, self.size, lead = model, len(model.names), int(model.intercept)
         self.grouping = "none" if model.group is None else "pooled" if model.group_scale else "fixed"
-        is_free = self.grouping == "fixed" or (model.intercept and 0 in model.flat_columns[:1])
-        self.centre = compressed.centre * is_free
+        self.centre = compressed.centre * model.has_flat_level
         totals = compressed.group_weights
         means = np.pad(
             compressed.centre - self.centre + compressed.group_means, ((0, 0), (lead, 0)), constant_values=1

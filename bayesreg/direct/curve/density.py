@@ -53,6 +53,7 @@ class CurveFit:
         self.curve = curve_at(model, rows.X)
         self.roots = None if rows.weights is None else np.sqrt(rows.weights)
         self.lower, self.upper = np.array(model.bounds).T
+        self.is_bounded = any(bounds != (-math.inf, math.inf) for bounds in model.bounds)
         flat = priors.Flat | priors.Uniform | priors.HalfFlat
         self.penalised = [at for at, prior in enumerate(model.priors) if not isinstance(prior, flat)]
 
@@ -97,7 +98,7 @@ class CurveFit:
             extra = self.prior_rows(theta, sigma)
             return np.concatenate([errors, extra[0]]), np.concatenate([jacobian, extra[1]], axis=1)
 
-        return Residuals(values, slopes, self.lower, self.upper)
+        return Residuals(values, slopes, self.lower, self.upper, self.rounding)
 
     def best_sigma(self, rss: float) -> float:
         """The mode of σ given the RSS."""
@@ -136,4 +137,5 @@ class CurveFit:
     @cached_property
     def rounding(self) -> float:
         """An RSS below this is a perfect fit."""
-        return float(np.sum(self.weighted(1e-15 * self.rows.y) ** 2)) + 1e-300
+        y = self.weighted(self.rows.y)
+        return 1e-30 * float(y @ y) + 1e-300

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,18 @@ from bayesreg.data.cells import locate
 from bayesreg.direct.curve.density import CurveFit
 from bayesreg.direct.curve.determinacy import levels_off, runaways, undetermined, unidentified
 from bayesreg.errors import ConvergenceError, InputError
-from bayesreg.optimise.least_squares import Solution, inverse_gram_root, scattered_starts, solve
+from bayesreg.optimise.least_squares import (
+    Solution,
+    inverse_gram_root,
+    levenberg_marquardt,
+    scattered_starts,
+    solve,
+)
 from bayesreg.results.route import Mode
 
 # A 95% profile interval holds the values within this much of the peak log likelihood.
 _PROFILE_DROP = 1.92
+_SAMPLE_ROWS = 2000
 
 
 class CurveMode(NamedTuple):
@@ -71,60 +79,73 @@ def _first_sigma(fit: CurveFit) -> float:
     return 1e-3 * float(np.std(fit.weighted(fit.rows.y)) or 1)
 
 
-def _descend_from(fit: CurveFit, start: np.ndarray) -> Solution:
+def _head_start(fit: CurveFit, start: np.ndarray) -> Solution | None:
+    """On long data, solve a sample of the rows first. That stands only if all the rows then bear it out."""
+    if len(fit.rows) < 5 * _SAMPLE_ROWS or fit.penalised:
+        return None
+    chosen = np.random.default_rng(0).integers(len(fit.rows), size=_SAMPLE_ROWS)
+    rough = solve(CurveFit(fit.model, replace(fit.rows, index=None).take(chosen)).residuals(1.0), start)
+    if rough.root is None or not rough.converged:
+        return None
+    sd = np.linalg.norm(rough.root, axis=1) * math.sqrt(rough.cost / _SAMPLE_ROWS)
+    if not ((sd < 0.1 * np.abs(rough.x)) | fit.curve.tape.is_linear).all():
+        return None
+    with np.errstate(all="ignore"):
+        full = levenberg_marquardt(fit.residuals(1.0), rough.x, 10, damping=1e-12)
+    return full if full.converged and full.is_regular and (np.abs(full.x - rough.x) <= 5 * sd).all() else None
+
+
+def _descend_from(fit: CurveFit, start: np.ndarray) -> CurveMode:
     solutions = []
 
     def minimise(sigma: float, theta: np.ndarray) -> np.ndarray:
-        solutions.append(solve(fit.residuals(sigma), theta))
+        solutions.append(_head_start(fit, theta) or solve(fit.residuals(sigma), theta))
         return solutions[-1].x
 
     alternate(fit, start, _first_sigma(fit), minimise, 1e-11)
-    return solutions[-1]
+    theta, rss, converged, root, was_easy = solutions[-1]
+    if converged and was_easy and root is not None and not fit.is_bounded and not fit.penalised:
+        return CurveMode(theta, fit.best_sigma(rss), rss, np.sqrt((root * root).sum(axis=1)))
+    return examine(fit, theta, converged)
 
 
-def examine(fit: CurveFit, theta: np.ndarray, converged: bool = True, was_easy: bool = False) -> CurveMode:
+def examine(fit: CurveFit, theta: np.ndarray, converged: bool = True) -> CurveMode:
     """The mode at θ, unless the data leave a parameter free or the search did not finish."""
     with np.errstate(all="ignore"):
         rss = fit.rss(theta)
         sigma = fit.best_sigma(rss)
         jacobian = fit.residuals(max(sigma, 1e-150)).slopes(theta)[1]
     if not np.isfinite(jacobian).all():
-        raise ConvergenceError(
-            f"The curve's derivatives are not finite at {theta}. Try another start, or bounds."
-        )
+        raise ConvergenceError(f"The curve's derivatives are not finite at {theta}. Try another start, or bounds.")
     # A parameter between two bounds is proper without the data's help.
     boxed = np.isfinite(fit.upper - fit.lower) & [prior.proper for prior in fit.model.priors]
     if boxed.any():
-        jacobian = np.hstack([jacobian, np.diag(sigma / (fit.upper - fit.lower))[:, boxed]])
+        jacobian = np.hstack([jacobian, np.diag(max(sigma, 1e-150) / (fit.upper - fit.lower))[:, boxed]])
     root, is_regular = inverse_gram_root(jacobian)
-    free = np.zeros(0, int) if is_regular else unidentified(fit, jacobian)
-    unit_sd = np.linalg.norm(root, axis=1)
-    if not was_easy and (runaway := runaways(fit, theta, sigma, is_settled=converged and is_regular)):
+    if runaway := runaways(fit, theta, sigma, is_settled=converged and is_regular):
         raise undetermined(fit, runaway, "the fit is as good or better as it grows without limit")
-    if len(free):
-        raise undetermined(fit, free, "unidentified, since the curve is the same for other values")
+    if not is_regular:
+        raise undetermined(fit, unidentified(fit, jacobian), "unidentified, since the curve is the same for other values")
     if not converged:
         raise ConvergenceError(
             f"The fit did not converge, and ended at {dict(zip(fit.model.parameters, theta.tolist()))}. "
             "Try another start, starts=20, or priors."
         )
-    return CurveMode(theta, sigma, rss, unit_sd)
+    return CurveMode(theta, sigma, rss, np.linalg.norm(root, axis=1))
 
 
 def find_modes(fit: CurveFit, starts: int = 1) -> list[CurveMode]:
     """The distinct modes that the start, and `starts` − 1 scattered others, lead to. The best is first."""
     require_start(fit)
-    origins = [fit.start]
-    if starts > 1:
-        origins += [
-            x for x in scattered_starts(fit.residuals(1.0), fit.start, starts - 1) if fit.rss(x) < math.inf
-        ]
+    if starts == 1:
+        return [_descend_from(fit, fit.start)]
+    others = scattered_starts(fit.residuals(1.0), fit.start, starts - 1)
+    origins = [fit.start, *(x for x in others if fit.rss(x) < math.inf)]
     modes: list[CurveMode] = []
     failures = []
     for origin in origins:
         try:
-            solution = _descend_from(fit, origin)
-            mode = examine(fit, solution.x, solution.converged, solution.was_easy)
+            mode = _descend_from(fit, origin)
         except (InputError, ConvergenceError) as error:
             failures.append(error)
             continue
@@ -133,7 +154,7 @@ def find_modes(fit: CurveFit, starts: int = 1) -> list[CurveMode]:
             modes.append(mode)
     if not modes:
         raise failures[0]
-    return sorted(modes, key=lambda mode: -round(fit.height(mode.theta), 6)) if len(modes) > 1 else modes
+    return sorted(modes, key=lambda mode: -round(fit.height(mode.theta), 6))
 
 
 def standard_errors(fit: CurveFit, mode: CurveMode) -> np.ndarray:

@@ -1,5 +1,6 @@
 """An expression and its exact derivatives, as a flat list of NumPy calls with nothing computed twice."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -134,7 +135,8 @@ class Curve:
     def values(self, theta: np.ndarray) -> np.ndarray:
         """The curve at one θ, or at each row of a matrix of them."""
         result = self._forward(theta if theta.ndim == 1 else theta.T[:, :, None])[self.tape.output]
-        return np.broadcast_to(result, (*theta.shape[:-1], self.n))
+        shape = (*theta.shape[:-1], self.n)
+        return result if result.shape == shape else np.broadcast_to(result, shape)
 
     def slopes(self, theta: np.ndarray) -> tuple[Any, np.ndarray]:
         """The curve, and its derivative by each parameter in a row of its own."""
@@ -149,6 +151,6 @@ class Curve:
             self._run(slots, steps)
             for row, slot in enumerate(self.tape.partials):
                 jacobian[row] = slots[slot]
-            if not np.isnan(jacobian.sum()):
+            if not math.isnan(np.vdot(jacobian, jacobian)):
                 break
         return slots[self.tape.output], jacobian

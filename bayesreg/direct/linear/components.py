@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from bayesreg.direct.linear.factors import Factors, in_batches, outer_keys, variance_ratio
+from bayesreg.direct.linear.factors import Factors, factorise, in_batches, outer_keys, variance_ratio
 from bayesreg.direct.linear.form import Form, Point, Query
+from bayesreg.results.route import blocks
 
 _CACHED_CELLS = 30_000_000
 
@@ -19,13 +20,22 @@ class Components:
 
     def __init__(self, form: Form, point: Point, count: int = 1) -> None:
         self.form, self.point = form, point
-        self.count = max(count, *(getattr(value, "size", 1) for value in point.values()))
+        self.count = count
         keys = outer_keys(form, point)
         if keys.ndim == 1:
             self.keys, self.which = keys[None], np.zeros(self.count, int)
         else:
             self.keys, self.which = np.unique(keys, axis=0, return_inverse=True)
         self.penalty = self._each(form.inner.penalty(point) if form.inner else 1.0)
+
+    def subset(self, chosen: Any) -> "Components":
+        point = {name: value[chosen] if np.ndim(value) else value for name, value in self.point.items()}
+        return Components(self.form, point, len(chosen))
+
+    def row_blocks(self, n: int) -> Iterator[slice]:
+        """Blocks that fit the cache, unless there are so many factorisations that looping over them costs more."""
+        width = max(len(self.form.origin), self.count)
+        return blocks(n, width, min(1 << 22, max(1 << 17, 256 * width, 20_000 * len(self.keys))))
 
     def _each(self, value: Any) -> np.ndarray:
         return np.full(self.count, value)
@@ -88,6 +98,9 @@ class Components:
 
     def _transform(self, noise: np.ndarray | None) -> np.ndarray:
         """w at each point: its mean, plus standard normal `noise` scaled to its posterior."""
+        if noise is None and len(self.keys) == 1:
+            factors = factorise(self.form, self.keys)
+            return factors.coordinates(0, self.penalty)[0] @ factors.axes[0].T
         w = np.empty((self.count, self.form.size))
         for factors, members, which in self._batches():
             centre, spread = factors.coordinates(which, self.penalty[members])

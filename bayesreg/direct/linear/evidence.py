@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
@@ -20,37 +21,39 @@ def _ridge_optimum(form: Form) -> tuple[float, float, int]:
     """log σ, log(α/σ) and the boundary reached, for one ridge penalty: σ is known given λ."""
     factors = factorise(form, outer_keys(form, {})[None])
     squares, signal = factors.singular[0] ** 2, factors.signal[0] ** 2
-    residual, rows, seen = factors.residual[0], form.free_rows, squares[squares > 0]
-    low, high = (math.log(seen.min()), math.log(seen.max())) if len(seen) else (0.0, 0.0)
+    residual, rows, seen = float(factors.residual[0]), form.free_rows, list(filter(None, squares.tolist())) or [1]
     # Past the smallest singular value, it still pays to lower λ while that lowers the misfit.
-    low += math.log(max(residual / (residual + signal.sum()), 1e-30)) if residual else 0
-    grid = low - 2 * _MARGIN + (high - low + 4 * _MARGIN) * _SCAN
-    gain = np.exp(-grid)[:, None] * squares
-    losses = rows * np.log(residual + (1 / (1 + gain)) @ signal) + np.log1p(gain).sum(axis=1)
-    best = int(losses.argmin())
+    share = max(residual / (residual + sum(signal.tolist())), 1e-30) if residual else 1
+    low, high = math.log(min(seen) * share) - 2 * _MARGIN, math.log(max(seen)) + 2 * _MARGIN
+    weights = np.array([signal, np.ones(len(signal))]).T
+
+    def kept_shares(log_penalty: Any) -> np.ndarray:
+        return 1 / (1 + np.multiply.outer(np.exp(-log_penalty), squares))
+
+    kept = kept_shares(low + (high - low) * _SCAN)
+    losses = (rows * np.log(residual + kept @ signal) - np.log(kept) @ weights[:, 1]).tolist()
+    best, spacing = losses.index(min(losses)), (high - low) * _SCAN[1]
     level = losses[best] + 2e-10 + 2e-15 * abs(losses[best])
-    end = -1 if losses[-1] <= level else 1 if losses[0] <= level else 0
-    log_penalty = grid[best] if not end else grid[-1] if end < 0 else grid[0]
-    lower, upper = log_penalty - (grid[1] - grid[0]), log_penalty + (grid[1] - grid[0])
+    if end := -1 if losses[-1] <= level else 1 if losses[0] <= level else 0:
+        quadratic = residual + kept[min(end, 0)] @ signal
+        return math.log(quadratic / rows) / 2, -(high if end < 0 else low) / 2, end
+    before, after = losses[best - 1] - losses[best], losses[best + 1] - losses[best]
+    lower, upper = low + (best - 1) * spacing, low + (best + 1) * spacing
+    log_penalty = low + spacing * (best + (before - after) / (before + after) / 2)
     for _ in range(60):
-        gain = squares * math.exp(-log_penalty)
-        kept = 1 / (1 + gain)
-        used = gain * kept
-        bend = kept * used
-        quadratic, rise = residual + signal @ kept, signal @ bend
-        slope = rows * rise / quadratic - used.sum()
-        curvature = (
-            rows * ((signal @ (bend * (used - kept))) / quadratic - (rise / quadratic) ** 2) + bend.sum()
-        )
-        if end:
-            break
+        kept = kept_shares(log_penalty)
+        bend = kept - kept * kept
+        (misfit, n_kept), (rise, bends), (twist, _) = (np.array([kept, bend, bend * kept]) @ weights).tolist()
+        quadratic = residual + misfit
+        slope = rows * rise / quadratic - (len(signal) - n_kept)
+        curvature = rows * ((rise - 2 * twist) / quadratic - (rise / quadratic) ** 2) + bends
         lower, upper = (lower, log_penalty) if slope > 0 else (log_penalty, upper)
         step = -slope / curvature if curvature > 0 else math.inf
         if abs(step) < 1e-6:
             log_penalty, quadratic = log_penalty + step, quadratic + rise * step
             break
         log_penalty = log_penalty + step if lower < log_penalty + step < upper else (lower + upper) / 2
-    return math.log(quadratic / rows) / 2, -log_penalty / 2, end
+    return math.log(quadratic / rows) / 2, -log_penalty / 2, 0
 
 
 def _joint_optimum(space: ScaleSpace) -> tuple[dict[str, float], dict[str, int]]:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayesreg.direct.linear.form import Form, Point
-from bayesreg.direct.linear.summary import triangular
+from bayesreg.direct.linear.kernels import eigen, inverse_triangle, triangular
 from bayesreg.results.route import blocks
 
 _BATCH_CELLS = 1 << 21
@@ -38,7 +38,7 @@ class Factors:
         axes = np.zeros((count, size, size))
         if outer:
             square = self.head[:, :, :outer]
-            axes[:, :outer, :outer] = lapack.dtrtri(square[0])[0] if count == 1 else np.linalg.inv(square)
+            axes[:, :outer, :outer] = inverse_triangle(square[0]) if count == 1 else np.linalg.inv(square)
         if outer < size:
             axes[:, :outer, outer:] = -axes[:, :outer, :outer] @ (self.head[:, :, outer:-1] @ self.rotation)
             axes[:, outer:, outer:] = self.rotation
@@ -57,9 +57,9 @@ class Factors:
 
 def _spectrum_from_gram(block: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...] | None:
     """A symmetric eigenproblem is three times quicker than an SVD, and as good if well conditioned."""
-    squares, rotation, failed = lapack.dsyevd(block.T @ block)
+    squares, rotation = eigen(block.T @ block)
     null = max(0, block.shape[1] - len(block))
-    if failed or not len(block) or not squares[null] > 1e-4 * squares[-1]:
+    if not len(block) or not squares[null] > 1e-4 * squares[-1]:
         return None
     squares[:null] = np.inf
     solution = (y @ block) @ rotation / squares
@@ -102,11 +102,13 @@ def _data_rows(form: Form, variance_ratio: np.ndarray) -> tuple[np.ndarray, np.n
     totals = form.summary.totals
     if form.model.fixed_effects:
         return form.within[None], np.log(totals).sum(keepdims=True)
+    if form.model.group is None:
+        return np.concatenate([math.sqrt(totals[0]) * form.between, form.within])[None], np.zeros(1)
     inflation = np.multiply.outer(variance_ratio, totals)
     stack = np.empty((len(inflation), len(totals) + len(form.within), form.size + 1))
     np.multiply(np.sqrt(totals / (1 + inflation))[:, :, None], form.between, out=stack[:, : len(totals)])
     stack[:, len(totals) :] = form.within
-    return (stack if len(totals) == 1 else _triangles(stack)), np.log1p(inflation).sum(axis=1)
+    return _triangles(stack), np.log1p(inflation).sum(axis=1)
 
 
 def factorise(form: Form, keys: np.ndarray) -> Factors:
@@ -115,7 +117,8 @@ def factorise(form: Form, keys: np.ndarray) -> Factors:
     if single and form.cache.get("key") == single:
         return form.cache["factors"]
     ratios, which = np.unique(keys[:, 0], return_inverse=True) if len(keys) > 1 else (keys[:, 0], slice(None))
-    stack, log_det = (part[which] for part in _data_rows(form, ratios))
+    stack, log_det = _data_rows(form, ratios)
+    stack, log_det = stack[which], log_det[which]
     n_flat, outer = len(form.flat), form.inner.span.start if form.inner else form.size
     if form.outer:
         prior_rows = np.zeros((len(keys), outer - n_flat, form.size + 1))

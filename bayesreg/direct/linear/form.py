@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from bayesreg.direct.linear.kernels import cholesky, inverse_triangle
 from bayesreg.direct.linear.summary import Summary
 from bayesreg.model.resolved import NormalBlock, ResolvedLinear
 
@@ -77,13 +78,16 @@ class Block:
 
 
 def _joined(parts: list[NormalBlock]) -> Block:
+    first = parts[0]
+    if len(parts) == 1 and first.sd is not None:
+        return Block(first.relative, first.scale, first.columns, first.sd)
     if all(part.cov is None for part in parts):
         root = np.concatenate([part.sd for part in parts])  # type: ignore[arg-type]
     else:
         root = linalg.block_diag(
             *(np.diag(p.sd) if p.cov is None else np.linalg.cholesky(p.cov) for p in parts)
         )  # type: ignore[arg-type]
-    return Block(parts[0].relative, parts[0].scale, np.concatenate([part.columns for part in parts]), root)
+    return Block(first.relative, first.scale, np.concatenate([part.columns for part in parts]), root)
 
 
 class Form:
@@ -96,7 +100,7 @@ class Form:
         self.summary, self.model, self.refined = summary, model, refined
         self.flat = model.flat_columns
         self.lead = int(model.intercept)
-        self.is_centred = model.fixed_effects or (model.intercept and 0 in self.flat[:1])
+        self.is_centred = model.has_flat_level
         self.centre = summary.shift[:-1] if self.is_centred else np.zeros(len(summary.shift) - 1)
         self._arrange_blocks()
         self._set_origin()
@@ -154,7 +158,7 @@ class Form:
                 [self.within, np.eye(1, self.size + 1, self.size) * self.refined.rss**0.5]
             )
 
-    @property
+    @cached_property
     def free_rows(self) -> int:
         """The rows that are left once each flat coefficient has taken one."""
         return self.summary.n - len(self.flat) - self.model.fixed_effects * len(self.between)
@@ -218,10 +222,16 @@ class Form:
 
 def _row_space(wide: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """An orthonormal basis that holds the rows, and the rows in that basis."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", wide, wide))
+    rows = wide if lengths.all() else wide[lengths > 0]
+    units = lengths[lengths > 0]
+    factor = cholesky(rows @ rows.T / np.outer(units, units))
+    if factor is not None and ((inverse := inverse_triangle(factor)) ** 2).sum() < 1e3 * len(rows) ** 0.5:
+        reduced = np.zeros((len(wide), len(rows)))
+        reduced[lengths > 0] = factor.T * units[:, None]
+        return ((inverse.T / units) @ rows).T, reduced
     # Householder QR keeps small columns' digits only if the large ones come first.
     order = np.argsort(-np.einsum("ij,ij->j", wide, wide))
-    size = len(wide)
-    packed, reflectors, _ = linalg.lapack.dgeqrt(min(size, 64), wide[:, order].T)
-    basis = np.empty((len(order), size))
-    basis[order] = linalg.lapack.dgemqrt(packed, reflectors, np.eye(len(order), size, order="F"))[0]
-    return basis, np.triu(packed[:size]).T
+    basis = np.empty(wide.shape[::-1])
+    basis[order], upper = np.linalg.qr(wide[:, order].T)
+    return basis, upper.T

@@ -1,5 +1,6 @@
 """The exact posterior of a linear model: one normal, one Student's t, or a mixture over the scales."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -18,10 +19,12 @@ from bayesreg.direct.linear.propriety import heavy_rays
 from bayesreg.direct.linear.scales import ScaleSpace
 from bayesreg.direct.marginals import ConjugateSigma, GriddedScale, NormalMixture, StudentT, with_moments
 from bayesreg.model.resolved import ResolvedLinear
-from bayesreg.results.route import Marginals, Route, blocks, mask_covariance
+from bayesreg.results.route import Marginals, Route, mask_covariance
 
 # A moment this near to diverging is decided by scales past 1e70, and is reported as not existing.
 _MOMENT_MARGIN = 0.2
+_MANY_ROWS = 5000
+_MOST_THINNED = 20_000
 
 
 def conjugate_sigma(space: ScaleSpace) -> tuple[float, float] | None:
@@ -62,7 +65,7 @@ class LinearPosterior(Route):
         elif space.names:
             self.lattice = integrate(space.log_density, space.ranges(), list(map(self._tilt, space.names)))
             coordinates, self.weights = self.lattice.nodes(), self.lattice.weights[self.lattice.kept]
-        self.components = Components(form, space.point(coordinates))
+        self.components = Components(form, space.point(coordinates), len(self.weights))
         self.method = "evidence" if self.chosen else "quadrature" if self.lattice else "closed form"
         self.notes = [
             f"The evidence is greatest at the boundary, as {name} goes to zero. It is held at a negligible "
@@ -89,7 +92,7 @@ class LinearPosterior(Route):
             ]
             far = 12 + min(ranges[name][1] - ranges[name][0], 8) / 2
             logs[name] = start + np.outer([ray[name] for ray, _ in self.rays], [far, far + 1]).ravel()
-        return Components(self.form, self.space.point_at(logs))
+        return Components(self.form, self.space.point_at(logs), 2 * len(self.rays))
 
     def _orders(self, query: Query, noise: Any = 0.0) -> Any:
         """The order below which each function has moments, from how fast its sd grows along each ray."""
@@ -108,12 +111,8 @@ class LinearPosterior(Route):
             return NormalMixture(mean, variance, self.weights, order)
         return StudentT(mean[:, 0], np.sqrt(variance[:, 0]), self.df)
 
-    def row_blocks(self, n: int) -> Iterator[slice]:
-        width = max(len(self.form.origin), len(self.weights))
-        return blocks(n, width, min(1 << 22, max(1 << 17, 256 * width, 20_000 * len(self.components.keys))))
-
     def _marginals(self, query: Query) -> Iterator[Marginals]:
-        for part in self.row_blocks(len(query.offset)):
+        for part in self.components.row_blocks(len(query.offset)):
             piece = query.take(part)
             yield self._distribution(*self.components.moments(piece), self._orders(piece))
 
@@ -136,21 +135,46 @@ class LinearPosterior(Route):
             yield from self._marginals(self.form.effects())
         yield from map(self._scale_marginal, self.model.reported_scales)
 
+    def _thinned(self, rows: Rows, weights: np.ndarray | None) -> "LinearPosterior":
+        """For many rows, a copy with as few components as those rows need."""
+        if not self.lattice or self.rays or len(rows) < _MANY_ROWS or len(self.weights) > _MOST_THINNED:
+            return self
+        from bayesreg.direct.linear.thinning import thin
+
+        # The probes are rows at random, and those whose mean and spread change most and least with the scales.
+        ends = [int(pick(np.where(self.weights > 1e-4 * self.weights.max(), axis, np.nan))) for axis in self.lattice.nodes() for pick in (np.nanargmin, np.nanargmax)]
+        outer, chosen = self.components.subset(ends), [np.random.default_rng(0).integers(len(rows), size=80)]
+        changes = np.empty((len(ends), len(rows)))
+        for part in outer.row_blocks(len(rows)):
+            mean, variance = outer.moments(row_query(self.form, rows.take(part)))
+            variance += 1e-300
+            changes[::2, part] = ((mean[:, 1::2] - mean[:, ::2]) / np.sqrt(variance[:, ::2])).T
+            changes[1::2, part] = (variance[:, 1::2] / variance[:, ::2]).T
+        chosen += [np.repeat(extreme(changes, axis=1), 2) for extreme in (np.argmin, np.argmax)]
+        probes = np.concatenate(chosen)
+        mean, variance = self.components.moments(row_query(self.form, rows.take(probes)))
+        noise = np.outer(1 if weights is None else 1 / weights[probes], self.components.noise_variance)
+        found = thin(np.vstack([mean, mean]), np.vstack([variance, variance + noise]), self.weights)
+        if found is None:
+            return self
+        thinned = copy.copy(self)
+        thinned.components, thinned.weights = self.components.subset(found[0]), found[1]
+        return thinned
+
     def predictions(
         self, rows: Rows, weights: np.ndarray | None, offsets: np.ndarray | None = None
     ) -> Iterator[tuple[Marginals, Marginals | None]]:
-        for part in self.row_blocks(len(rows)):
+        mixture = self._thinned(rows, weights)
+        for part in mixture.components.row_blocks(len(rows)):
             query = row_query(self.form, rows.take(part))
             if offsets is not None:
                 query = query._replace(offset=query.offset + offsets[part])
-            mean, variance = self.components.moments(query)
+            mean, variance = mixture.components.moments(query)
             observation = None
             if weights is not None:
-                noise = np.multiply.outer(self.components.noise_variance, 1 / weights[part]).T
-                observation = self._distribution(
-                    mean, variance + noise, self._orders(query, 1 / weights[part])
-                )
-            yield self._distribution(mean, variance, self._orders(query)), observation
+                noise = np.multiply.outer(mixture.components.noise_variance, 1 / weights[part]).T
+                observation = mixture._distribution(mean, variance + noise, self._orders(query, 1 / weights[part]))
+            yield mixture._distribution(mean, variance, self._orders(query)), observation
 
     def combinations(self, weights: np.ndarray, offsets: np.ndarray) -> Iterator[Marginals]:
         form, size = self.form, len(self.form.origin)

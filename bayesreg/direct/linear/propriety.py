@@ -12,12 +12,22 @@ import numpy as np
 
 from bayesreg.direct.densities import tail_slope
 from bayesreg.direct.linear.form import Form
+from bayesreg.direct.linear.kernels import cholesky
 from bayesreg.errors import InputError, listing
 from bayesreg.model.priors import describe
 
 GROUPS = -1
 _EPS = np.finfo(float).eps
 _SIGMA_CURE = "Give sigma as a number, or a prior such as InvGammaVariance(2, 1)"
+
+
+def _rank_above_one(matrix: np.ndarray) -> int:
+    """How many singular values pass 1. Cholesky can prove that all of them do, far sooner than an SVD."""
+    if min(matrix.shape) > 50:
+        gram = matrix.T @ matrix if len(matrix) > matrix.shape[1] else matrix @ matrix.T
+        if cholesky(gram - (1 + 1e-10 * gram.trace()) * np.eye(len(gram))) is not None:
+            return len(gram)
+    return int((np.linalg.svd(matrix, compute_uv=False) > 1).sum()) if matrix.size else 0
 
 
 class Spans:
@@ -76,14 +86,15 @@ class Spans:
                 rank = len(self.columns(sets)) + with_response
             else:
                 matrix = self.scaled(sets, with_response)
-                rank = int((np.linalg.svd(matrix, compute_uv=False) > 1).sum()) if matrix.size else 0
+                rank = _rank_above_one(matrix)
             self.known[key] = min(
                 self.form.summary.n, rank + self._absorbs_groups(sets) * len(self.form.between)
             )
         return self.known[key]
 
     def holds_response(self, sets: frozenset[int]) -> bool:
-        return self.rank(sets, with_response=True) == self.rank(sets)
+        rank = self.rank(sets)
+        return rank == self.form.summary.n or rank == self.rank(sets, with_response=True)
 
 
 def require_identified(form: Form) -> Spans:
@@ -168,6 +179,8 @@ def heavy_rays(form: Form) -> list[tuple[dict[str, int], float]]:
         ):
             if not form.free_rows or (not spans.is_generic and _likelihood_slope(spans, ray) > 0):
                 raise _refuse(spans, ray)
+    if not priors:
+        return []
     found = []
     for steps in sorted(itertools.product((0, 1, -1), repeat=len(priors)), key=np.count_nonzero)[1:]:
         ray = dict(zip(priors, steps))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from bayesreg.data.columns import Labels, sorted_levels
 from bayesreg.data.rows import Rows
 from bayesreg.data.transforms import Moments
+from bayesreg.direct.linear.kernels import cholesky, inverse_triangle, triangular
 from bayesreg.errors import InputError
 from bayesreg.results.route import blocks
 
@@ -63,12 +63,6 @@ class Summary:
         return bool(same_weights and max(np.abs(mine - theirs).max(), np.abs(gaps).max()) < 1e-9)
 
 
-def triangular(matrix: np.ndarray) -> np.ndarray:
-    """The R of a QR decomposition."""
-    size = min(matrix.shape)
-    return np.triu(lapack.dgeqrt(min(size, 32), matrix)[0][:size]) if size else matrix
-
-
 def _shifted_blocks(rows: Rows, shift: np.ndarray, least: int) -> Iterator[tuple[slice, np.ndarray]]:
     """Z − shift, a piece at a time in one buffer."""
     width = len(shift)
@@ -106,7 +100,7 @@ def _group_means(rows: Rows, shift: np.ndarray, codes: np.ndarray | None, totals
 def _cross_products(rows: Rows, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weighted cross-products and sums of Z − shift, in one pass."""
     X, width = rows.X, len(shift)
-    if rows.weights is None and not shift[:-1].any() and (X.flags.c_contiguous or X.flags.f_contiguous):
+    if rows.weights is None and X.size > _BLOCK_CELLS and not shift[:-1].any() and X.flags.forc:
         gram, sums = np.zeros((width, width)), np.zeros(width)
         # Pieces that stay in the cache between the two products.
         for part in blocks(len(X), 1, max(_BLOCK_CELLS * 4 // width, 8 * width)):
@@ -118,7 +112,11 @@ def _cross_products(rows: Rows, shift: np.ndarray) -> tuple[np.ndarray, np.ndarr
             sums[:-1] += extra[1] @ block
             sums[-1] += extra[0].sum()
         return gram, sums
-    gram, sums = 0.0, 0.0  # type: ignore[assignment]
+    if rows.weights is None and X.size <= _BLOCK_CELLS:
+        block = np.concatenate([X, rows.y[:, None]], axis=1)
+        block -= shift
+        return block.T @ block, np.ones(len(X)) @ block
+    gram, sums = np.zeros((width, width)), np.zeros(width)
     for part, block in _shifted_blocks(rows, shift, 4 * width):
         roots = np.ones(len(block)) if rows.weights is None else np.sqrt(rows.weights[part])
         if rows.weights is not None:
@@ -129,10 +127,10 @@ def _cross_products(rows: Rows, shift: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def _proven_cholesky(scatter: np.ndarray, uncentred: np.ndarray) -> np.ndarray | None:
     """The scatter's factor, if conditioning and cancellation leave it accurate."""
-    factor, failed = lapack.dpotrf(scatter)
-    if failed:
+    factor = cholesky(scatter)
+    if factor is None:
         return None
-    squares = lapack.dtrtri(factor)[0] ** 2
+    squares = inverse_triangle(factor) ** 2
     inflation = squares[:-1, :-1].sum(axis=1) @ uncentred[:-1] / max(1, len(scatter) - 1) ** 0.5
     return (
         factor
@@ -156,7 +154,8 @@ def _wide_factor(centred: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Reflect away the one row's worth that centring removed, so that the factor has full rank."""
     roots = np.ones(len(centred)) if weights is None else np.sqrt(weights)
     unit = roots / np.linalg.norm(roots)
-    return centred[1:] - np.outer(unit[1:], centred[0] / (1 + unit[0]))
+    centred[1:] -= (unit[1] if weights is None and len(unit) > 1 else unit[1:, None]) * (centred[0] / (1 + unit[0]))
+    return centred[1:]
 
 
 def _factor_by_qr(rows: Rows, shift: np.ndarray, means: np.ndarray, codes: np.ndarray | None) -> np.ndarray:
@@ -205,6 +204,8 @@ def reduce_rows(rows: Rows) -> Summary:
         proven = factor is not None
         if factor is None:
             means = _group_means(rows, shift, codes, totals)
+            if codes is None and n <= width:  # The group's own row of a wide form is then only rounding error.
+                shift, means = shift + means[0], (shift - (shift + means[0])) + means
             factor = _factor_by_qr(rows, shift, means, codes)
             _require_finite(rows, np.einsum("ij,ij->j", factor, factor) + totals @ means**2)
     log_weight_sum = 0.0 if weights is None else float(np.log(weights).sum())
