@@ -32,7 +32,14 @@ def evidence_race(n, p, target, label="", **conditioning):
 
 
 def evidence():
-    for n, p, target in ((100, 5, 2), (1000, 10, 2), (100_000, 20, 10), (10**6, 50, 10), (20_000, 1000, 4), (200, 5000, 50)):
+    for n, p, target in (
+        (100, 5, 2),
+        (1000, 10, 2),
+        (100_000, 20, 10),
+        (10**6, 50, 10),
+        (20_000, 1000, 4),
+        (200, 5000, 50),
+    ):
         yield evidence_race(n, p, target)
     yield evidence_race(100_000, 20, None, ", badly conditioned", correlation=0.99999, offset=100)
 
@@ -43,14 +50,28 @@ def blas_limit():
     design = sm.add_constant(X)
     np.testing.assert_allclose(ours(), np.linalg.solve(design.T @ design, design.T @ y), atol=1e-10)
     del design
-    yield race("default, arrays, 1,000,000×50", "`eigh(X.T @ X)`", ours, lambda: np.linalg.eigh(X.T @ X)[0], 1 / 2, None)
+    yield race(
+        "default, arrays, 1,000,000×50",
+        "`eigh(X.T @ X)`",
+        ours,
+        lambda: np.linalg.eigh(X.T @ X)[0],
+        1 / 2,
+        None,
+    )
 
 
 def formula_race(label, frame, formula, target=None, tolerance=1e-7):
     def ours():
         return np.sort(br.fit(br.Linear(formula), frame).summary().values[:-1, 2])
 
-    return race(f"formula to `summary()`, {label}", "statsmodels", ours, lambda: np.sort(smf.ols(formula, frame).fit().conf_int()[0]), target, tolerance)
+    return race(
+        f"formula to `summary()`, {label}",
+        "statsmodels",
+        ours,
+        lambda: np.sort(smf.ols(formula, frame).fit().conf_int()[0]),
+        target,
+        tolerance,
+    )
 
 
 def formulas():
@@ -87,7 +108,10 @@ def curve_race(n):
     x = np.linspace(0, 10, n)
     y = 5 * np.exp(-0.6 * x) + 1 + np.random.default_rng(0).normal(0, 0.1, n)
     start = {"a": 1.0, "k": 1.0, "c": 0.0}
-    model, peer = br.Nonlinear("y ~ a*exp(-k*x) + c", start=start), lmfit.Model(lambda x, a, k, c: a * np.exp(-k * x) + c)
+    model, peer = (
+        br.Nonlinear("y ~ a*exp(-k*x) + c", start=start),
+        lmfit.Model(lambda x, a, k, c: a * np.exp(-k * x) + c),
+    )
 
     def ours():
         estimate = br.mle(model, {"x": x, "y": y})
@@ -107,12 +131,17 @@ def curves():
 def estimator():
     for n, p in ((1000, 10), (100_000, 20)):
         X, y = arrays(n, p)
-        runs = [lambda kind=kind, X=X, y=y: kind().fit(X, y).coef_ for kind in (BayesianRegressor, BayesianRidge)]
+        runs = [
+            lambda kind=kind, X=X, y=y: kind().fit(X, y).coef_ for kind in (BayesianRegressor, BayesianRidge)
+        ]
         yield race(f"`BayesianRegressor`, {n:,}×{p}", "`BayesianRidge`", *runs, tolerance=0.01)
 
 
 def file_race(path, formula, read):
-    ours, theirs = lambda: br.fit(br.Linear(formula), path).coef, lambda: smf.ols(formula, read(path)).fit().params
+    ours, theirs = (
+        lambda: br.fit(br.Linear(formula), path).coef,
+        lambda: smf.ols(formula, read(path)).fit().params,
+    )
     return race(f"{path.suffix[1:]} file, 500,000×20", "pandas and statsmodels", ours, theirs)
 
 
@@ -131,5 +160,7 @@ def command_line():
     slope = json.loads(subprocess.check_output(command))["summary"]["log(income)"]["mean"]
     np.testing.assert_allclose(slope, np.polyfit(*np.log(pd.read_csv(path)).values.T, 1)[0])
     imports = [sys.executable, "-c", "import pandas, formulaic, scipy.linalg"]
-    times = [typical_seconds(lambda words=words: subprocess.check_output(words), 5) for words in (command, imports)]
+    times = [
+        typical_seconds(lambda words=words: subprocess.check_output(words), 5) for words in (command, imports)
+    ]
     yield Result("`bayesreg fit`, whole process", "importing the libraries", *times, 1 / 1.5)

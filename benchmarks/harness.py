@@ -31,10 +31,32 @@ class Result:
         return self.target is None or self.speedup >= self.target
 
     def cells(self):
-        target = "" if self.target is None else f"{self.target:g}×" if self.target >= 1 else f"within {1 / self.target:.2g}×"
-        memory = "" if self.our_megabytes is None else f"{megabytes(self.our_megabytes)} / {megabytes(self.their_megabytes)}"
-        ratio = f"{self.speedup:,.{1 if self.speedup < 20 else 0}f}× faster" if self.speedup >= 1 else f"{1 / self.speedup:.1f}× slower"
-        return [self.job, self.peer, duration(self.ours), duration(self.theirs), ratio, target + " **missed**" * (not self.is_met), memory]
+        target = (
+            ""
+            if self.target is None
+            else f"{self.target:g}×"
+            if self.target >= 1
+            else f"within {1 / self.target:.2g}×"
+        )
+        memory = (
+            ""
+            if self.our_megabytes is None
+            else f"{megabytes(self.our_megabytes)} / {megabytes(self.their_megabytes)}"
+        )
+        ratio = (
+            f"{self.speedup:,.{1 if self.speedup < 20 else 0}f}× faster"
+            if self.speedup >= 1
+            else f"{1 / self.speedup:.1f}× slower"
+        )
+        return [
+            self.job,
+            self.peer,
+            duration(self.ours),
+            duration(self.theirs),
+            ratio,
+            target + " **missed**" * (not self.is_met),
+            memory,
+        ]
 
 
 def megabytes(value):
@@ -75,7 +97,15 @@ def race(job, peer, ours: Callable, theirs: Callable, target=None, tolerance=1e-
     if tolerance is not None:
         np.testing.assert_allclose(mine, other, rtol=0, atol=tolerance * np.abs(other).max(), err_msg=job)
     del mine, other
-    return Result(job, peer, typical_seconds(ours), typical_seconds(theirs), target, peak_megabytes(ours), peak_megabytes(theirs))
+    return Result(
+        job,
+        peer,
+        typical_seconds(ours),
+        typical_seconds(theirs),
+        target,
+        peak_megabytes(ours),
+        peak_megabytes(theirs),
+    )
 
 
 def arrays(n, p, seed=0, correlation=0.0, offset=0.0):

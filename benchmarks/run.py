@@ -14,7 +14,14 @@ import bayesreg as br
 
 ROOT = Path(__file__).parent.parent
 SUITES = [
-    *(direct.evidence, direct.blas_limit, direct.formulas, direct.predictions, direct.curves, direct.estimator),
+    *(
+        direct.evidence,
+        direct.blas_limit,
+        direct.formulas,
+        direct.predictions,
+        direct.curves,
+        direct.estimator,
+    ),
     *(direct.files, direct.command_line, sampling.against_bambi, sampling.long_data),
 ]
 
@@ -26,7 +33,9 @@ def markdown(rows):
 def rewrite(page, marker, rows):
     """Replace the table between a pair of comments in a page of the docs."""
     path, pattern = ROOT / "docs" / page, rf"(?s)(<!-- {marker} -->\n).*?(<!-- /{marker} -->)"
-    path.write_text(re.sub(pattern, lambda m: f"{m[1]}{markdown(rows)}\n{m[2]}", path.read_text("utf-8")), "utf-8")
+    path.write_text(
+        re.sub(pattern, lambda m: f"{m[1]}{markdown(rows)}\n{m[2]}", path.read_text("utf-8")), "utf-8"
+    )
 
 
 def draw(results):
@@ -34,8 +43,22 @@ def draw(results):
         figure, ax = plt.subplots(figsize=(9.5, 0.27 * len(results) + 1))
         rows = range(len(results))
         ax.hlines(rows, 1, [r.speedup for r in results], "#cccccc")
-        ax.scatter([r.speedup for r in results], rows, color=[br.plot.COLORS[not r.is_met] for r in results], zorder=3, label="measured")
-        ax.scatter([r.target or float("nan") for r in results], rows, marker="|", color="black", s=110, label="target", zorder=4)
+        ax.scatter(
+            [r.speedup for r in results],
+            rows,
+            color=[br.plot.COLORS[not r.is_met] for r in results],
+            zorder=3,
+            label="measured",
+        )
+        ax.scatter(
+            [r.target or float("nan") for r in results],
+            rows,
+            marker="|",
+            color="black",
+            s=110,
+            label="target",
+            zorder=4,
+        )
         ax.axvline(1, color="black", linewidth=0.8)
         ax.set_yticks(rows, [f"{r.job}, against {r.peer}".replace("`", "") for r in results], fontsize=8)
         ax.set(xscale="log", xlabel="the other's time / our time", ylim=(len(results) - 0.5, -0.5))

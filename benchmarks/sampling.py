@@ -35,9 +35,18 @@ def bambi_fit(is_grouped):
     if is_grouped:
         priors["1|g"] = bambi.Prior("Normal", mu=0, sigma=bambi.Prior("HalfNormal", sigma=2))
     kept = {}
-    fitting = seconds(lambda: kept.update(tree=bambi.Model(formula, frame, priors=priors).fit(chains=4, progressbar=False, random_seed=0)))
+    fitting = seconds(
+        lambda: kept.update(
+            tree=bambi.Model(formula, frame, priors=priors).fit(chains=4, progressbar=False, random_seed=0)
+        )
+    )
     summarising = seconds(lambda: kept.update(summary=az.summary(kept["tree"], round_to="none")))
-    return {"fit": fitting, "summary": summarising, "ess": least_ess(kept["tree"]), "means": kept["summary"].loc[["x0", "x1", "sigma"], "mean"].tolist()}
+    return {
+        "fit": fitting,
+        "summary": summarising,
+        "ess": least_ess(kept["tree"]),
+        "means": kept["summary"].loc[["x0", "x1", "sigma"], "mean"].tolist(),
+    }
 
 
 def same_model(formula):
@@ -54,13 +63,20 @@ def our_samples():
     for seed in range(6):
         (frame, formula), kept = table(1000, 10, seed), []
         took = seconds(lambda: kept.append(br.sample(same_model(formula), frame, seed=seed, progress=False)))  # noqa: B023
-        found.append({"per_draw": took / least_ess(kept[0].to_arviz()), "means": kept[0].summary()["mean"][["x0", "x1", "sigma"]].tolist()})
+        found.append(
+            {
+                "per_draw": took / least_ess(kept[0].to_arviz()),
+                "means": kept[0].summary()["mean"][["x0", "x1", "sigma"]].tolist(),
+            }
+        )
     return found
 
 
 def in_new_process(call):
     for _ in range(2):
-        printed = subprocess.run([sys.executable, __file__, call], capture_output=True, text=True, check=True).stdout
+        printed = subprocess.run(
+            [sys.executable, __file__, call], capture_output=True, text=True, check=True
+        ).stdout
     return json.loads(printed.splitlines()[-1])
 
 
@@ -70,12 +86,24 @@ def against_bambi():
         frame, formula = grouped() if is_grouped else table(1000, 10)
         ours = lambda frame=frame, formula=formula: br.fit(same_model(formula), frame).summary()  # noqa: E731
         np.testing.assert_allclose(ours()["mean"][["x0", "x1", "sigma"]], peer["means"], atol=0.003)
-        yield Result(f"quadrature to `summary()`, {label}", "Bambi", typical_seconds(ours), peer["fit"] + peer["summary"], target)
+        yield Result(
+            f"quadrature to `summary()`, {label}",
+            "Bambi",
+            typical_seconds(ours),
+            peer["fit"] + peer["summary"],
+            target,
+        )
     first, *later = in_new_process("ours")
     np.testing.assert_allclose(first["means"], peer["means"], atol=0.003)
     theirs = 1000 * peer["fit"] / peer["ess"]
     yield Result("`sample`, 1,000 effective draws, first fit", "Bambi", 1000 * first["per_draw"], theirs, 3)
-    yield Result("the same, later fits", "Bambi", 1000 * float(np.median([run["per_draw"] for run in later])), theirs, 20)
+    yield Result(
+        "the same, later fits",
+        "Bambi",
+        1000 * float(np.median([run["per_draw"] for run in later])),
+        theirs,
+        20,
+    )
 
 
 def long_data():
@@ -83,8 +111,12 @@ def long_data():
         times = []
         for n in (10**6, 1000):
             frame, formula = table(n, 20)
-            run = lambda verb=verb, frame=frame, formula=formula: verb(br.Linear(formula), frame, seed=0, progress=False)  # noqa: E731
-            (run() if verb is br.reconcile else br.check(br.fit(br.Linear(formula), frame), run())).assert_agrees()
+            run = lambda verb=verb, frame=frame, formula=formula: verb(
+                br.Linear(formula), frame, seed=0, progress=False
+            )  # noqa: E731
+            (
+                run() if verb is br.reconcile else br.check(br.fit(br.Linear(formula), frame), run())
+            ).assert_agrees()
             times.append(typical_seconds(run))
         yield Result(f"`{verb.__name__}`, 1,000,000×20, compiled", "our 1,000×20", *times, 1 / 3)
 

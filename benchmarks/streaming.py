@@ -34,7 +34,11 @@ def write(path, rows):
 
     chunk = pa.Table.from_pandas(table(CHUNK, 20)[0])
     is_text = path.suffix == ".csv"
-    with csv.CSVWriter(path, chunk.schema) if is_text else parquet.ParquetWriter(path, chunk.schema, use_dictionary=False) as writer:
+    with (
+        csv.CSVWriter(path, chunk.schema)
+        if is_text
+        else parquet.ParquetWriter(path, chunk.schema, use_dictionary=False) as writer
+    ):
         for _ in range(rows // CHUNK):
             writer.write_table(chunk)
 
@@ -47,7 +51,13 @@ def streams():
                 source = kind if kind == "frames" else Path(folder, f"rows.{kind}")
                 if kind != "frames":
                     write(source, millions * 10**6)
-                yield kind, millions * 10**6, *json.loads(subprocess.check_output([sys.executable, __file__, source, str(millions * 10**6)]))
+                yield (
+                    kind,
+                    millions * 10**6,
+                    *json.loads(
+                        subprocess.check_output([sys.executable, __file__, source, str(millions * 10**6)])
+                    ),
+                )
 
 
 if __name__ == "__main__":

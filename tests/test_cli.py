@@ -106,7 +106,9 @@ def test_exit_status_follows_the_verdict(call, monkeypatch):
     assert call(*words, "--draws", "30")[0] == 3
     build = readable.readable_model
     monkeypatch.setattr(
-        readable, "readable_model", lambda model, rows: build(model, rows.take(slice(1, None)))
+        readable,
+        "readable_model",
+        lambda model, rows, **more: build(model, rows.take(slice(1, None)), **more),
     )
     status, out, _ = call(*words, "--json")
     assert (status, json.loads(out)["verdict"]) == (1, "disagree")

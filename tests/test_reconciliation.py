@@ -87,7 +87,9 @@ def plant(monkeypatch, side, change_model=lambda m: m, change_rows=lambda r: r):
     elif side == "twin":
         build = readable.readable_model
         monkeypatch.setattr(
-            readable, "readable_model", lambda model, rows: build(change_model(model), change_rows(rows))
+            readable,
+            "readable_model",
+            lambda model, rows, **more: build(change_model(model), change_rows(rows), **more),
         )
     else:
         compress = compression.compress

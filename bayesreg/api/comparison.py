@@ -36,9 +36,7 @@ def exact_loo(route: LinearPosterior, rows: Rows) -> Any:
 def _shared_improper_parts(posterior: "Posterior") -> tuple[bool, bool]:
     resolved: Any = posterior._route.model
     sigma = resolved.unknown_scales.get("sigma")
-    return getattr(resolved, "has_flat_level", False), bool(
-        sigma and not sigma.proper
-    )
+    return getattr(resolved, "has_flat_level", False), bool(sigma and not sigma.proper)
 
 
 def _log_evidences(posteriors: Mapping[str, "Posterior"]) -> dict[str, float]:

@@ -1,11 +1,6 @@
 """The table of predictions, for estimates and posteriors alike."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +9,11 @@ import pandas as pd
 from bayesreg.arguments import interval_ends
 from bayesreg.data.dataset import Basis, Model, new_rows
 from bayesreg.data.rows import Rows
-from bayesreg.direct.marginals import StudentT
 from bayesreg.errors import InputError
 from bayesreg.model.resolved import Resolved
 from bayesreg.results.route import Marginals
 from bayesreg.results.tables import with_prob
-from bayesreg.threads import one_blas_thread
+from bayesreg.threads import in_threads
 
 type Predictions = Callable[[Rows, np.ndarray | None], Iterable[tuple[Marginals, Marginals | None]]]
 
@@ -60,24 +54,18 @@ def prediction_table(predictions: Predictions, rows: Rows, index: pd.Index, prob
     table = np.empty((4 if weights is None else 7, len(rows)))
     unknown = None if weights is None or not np.isnan(weights).any() else np.isnan(weights)
 
-    def fill(part: np.ndarray, mean: Marginals, observation: Marginals | None) -> None:
-        part[:2], part[2:4] = mean.moments(), mean.quantiles(ends).T
-        if observation is not None:
-            part[4], part[5:] = observation.moments()[1], observation.quantiles(ends).T
+    def fill(share: slice) -> None:
+        start, own = share.start, None if weights is None else weights[share]
+        if own is not None and unknown is not None:
+            own = np.where(unknown[share], 1, own)
+        for mean, observation in predictions(rows.take(share), own):
+            part, start = table[:, start : start + len(mean)], start + len(mean)
+            part[0], part[1] = mean.moments()
+            part[2:4] = mean.quantiles(ends).T
+            if observation is not None:
+                part[4], part[5:] = observation.moments()[1], observation.quantiles(ends).T
 
-    # A mixture's quantiles are mostly special functions, which release Python's lock.
-    start, threads, pending = 0, min(os.cpu_count() or 1, 8), deque[Future[None]]()
-    with ThreadPoolExecutor(threads) as pool, ExitStack() as limits:
-        for mean, observation in predictions(rows, weights if unknown is None else np.where(unknown, 1, weights)):  # type: ignore[arg-type]
-            work = partial(fill, table[:, start : start + len(mean)], mean, observation)
-            start += len(mean)
-            if len(mean) == len(rows) or isinstance(mean, StudentT):
-                work()
-            else:
-                limits.enter_context(one_blas_thread(not pending))
-                pending.append(pool.submit(work))
-            while len(pending) > (2 * threads if start < len(rows) else 0):
-                pending.popleft().result()
+    in_threads(fill, len(rows), least=50_000)
     if unknown is not None:
         table[4:, unknown] = np.nan
     if rows.kept is not None:

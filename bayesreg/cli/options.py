@@ -75,7 +75,9 @@ file_options = _stacked(
         "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves doubt."
     ),
     click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2024."),
-    click.option("--serial-dates/--no-serial-dates", default=None, help="Whether 45292 in a date column is a date."),
+    click.option(
+        "--serial-dates/--no-serial-dates", default=None, help="Whether 45292 in a date column is a date."
+    ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
 )
 model_options = _stacked(

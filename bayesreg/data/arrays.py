@@ -73,12 +73,16 @@ def split_pair(data: Any) -> tuple[Any, np.ndarray]:
 
 
 def _checked(rows: Rows, names: tuple[str, ...], drop_missing: bool) -> Rows:
-    if np.isfinite(rows.X).all() and np.isfinite(rows.y).all():
+    with np.errstate(all="ignore"):
+        total = rows.X.sum() + rows.y.sum()
+    if np.isfinite(total):
         if rows.weights is None or np.isfinite(rows.weights).all():
             return rows
     values = dict(zip(names, rows.X.T)) | {"y " if "y" in names else "y": rows.y}
     values |= {} if rows.weights is None else {"weights": rows.weights}
     columns = complete_rows(Columns(values, {}, {}, rows.labels), drop_missing)
+    if columns.kept is None:
+        return rows
     complete = rows.take(columns.kept)
     complete.index, complete.kept = columns.index, columns.kept
     return complete

@@ -92,7 +92,9 @@ class FormulaBasis:
         """The columns to read, and those of them that a file must leave as text."""
         values, labelled = self._uses(fitting)
         texts = [name for name in values if self.kinds.get(name) == TEXT]
-        return list(dict.fromkeys(values + labelled)), texts + [name for name in labelled if name not in values]
+        return list(dict.fromkeys(values + labelled)), texts + [
+            name for name in labelled if name not in values
+        ]
 
     def read(self, frame: pd.DataFrame, drop_missing: bool, fitting: bool = True) -> Columns:
         values, labelled = self._uses(fitting)

@@ -91,7 +91,11 @@ def as_values(column: pd.Series, name: str, expected: str | None = None) -> tupl
         kind, floats = (DATE if values.dtype.kind == "M" else NUMBER), _days(values)
     elif values.dtype.kind in "fiub":
         plain = isinstance(values.dtype, np.dtype)
-        floats = np.asarray(getattr(values, "values", values), float) if plain else values.to_numpy(float, na_value=np.nan)
+        floats = (
+            np.asarray(getattr(values, "values", values), float)
+            if plain
+            else values.to_numpy(float, na_value=np.nan)
+        )
         kind = NUMBER
     else:
         kind, floats = TEXT, np.zeros(1)

@@ -171,7 +171,9 @@ def new_frame(basis: Basis, new: Any, optional: Sequence[str] = ()) -> pd.DataFr
     wanted, labels = basis.columns_in_use(fitting=False)
     if basis.inputs is not None and not is_frame(new) and not is_file(new):
         by_input = isinstance(new, tuple) and len(basis.inputs) > 1
-        new = pd.DataFrame(*inputs_of(np.transpose(new) if by_input else [new] if np.isscalar(new) else new, basis.inputs))
+        new = pd.DataFrame(
+            *inputs_of(np.transpose(new) if by_input else [new] if np.isscalar(new) else new, basis.inputs)
+        )
     source = open_source(new, [*wanted, *optional], labels, every=not wanted)
     require_columns(wanted, source.names)
     return source.whole(wanted + [name for name in optional if name in source.names and name not in wanted])

@@ -98,7 +98,9 @@ class Table:
     def _adds_up(self, total: pd.DataFrame, positions: Sequence[int]) -> bool:
         def numbers(raw: pd.DataFrame) -> np.ndarray:
             typed = self.typed(raw.rename(columns=str), (), lenient=True)
-            return np.array([typed[key] if typed[key].dtype == float else [np.nan] * len(raw) for key in typed])
+            return np.array(
+                [typed[key] if typed[key].dtype == float else [np.nan] * len(raw) for key in typed]
+            )
 
         body = (numbers(raw) for raw, is_total in self.pieces(positions) if not is_total)
         sums, counts = sum(np.array([np.nansum(part, 1), np.isfinite(part).sum(1)]) for part in body)  # type: ignore[misc]
@@ -153,7 +155,9 @@ class Grid(Table):
         self.header, self.lines = lines[at], lines[at + 1 :]
         self.names = layout.header_names(self.header.cells, wanted)
         likely = layout.likely_decimal(self.lines)
-        self.conventions = Conventions(file.decimal, likely, file.day_first, separator != ";", file.serial_dates)
+        self.conventions = Conventions(
+            file.decimal, likely, file.day_first, separator != ";", file.serial_dates
+        )
 
     def pieces(self, positions: Sequence[int]) -> Iterator[tuple[pd.DataFrame, bool]]:
         width = len(self.names)
@@ -164,7 +168,9 @@ class Grid(Table):
         cells = {at: [line.cells[at] if at < len(line.cells) else "" for line in lines] for at in positions}
         index = pd.Index([line.number for line in lines], name="line")
         first = next((at for at, cell in enumerate(lines[-1].cells) if str(cell).strip()), 0) if lines else 0
-        labels = pd.Series([line.cells[first] if first < len(line.cells) else "" for line in lines], dtype=object)
+        labels = pd.Series(
+            [line.cells[first] if first < len(line.cells) else "" for line in lines], dtype=object
+        )
         return _split_total(pd.DataFrame(cells, index, dtype=object), labels)
 
 

@@ -141,7 +141,9 @@ class Vectors(InMemory):
     def suits(data: Any) -> bool:
         if type(data) is not dict or not all(type(column) is np.ndarray for column in data.values()):
             return False
-        is_plain = all(c.ndim == 1 and c.dtype.kind in "fiub" and normal_text(k) == k for k, c in data.items())
+        is_plain = all(
+            c.ndim == 1 and c.dtype.kind in "fiub" and normal_text(k) == k for k, c in data.items()
+        )
         return is_plain and len(set(map(len, data.values()))) == 1
 
     def __getitem__(self, name: str) -> np.ndarray:

@@ -33,7 +33,13 @@ def invert_cdf(
         if near.all():
             break
         far = np.flatnonzero(~near)
-        active, x, moved, excess, wanted = np.arange(len(result))[active][far], x[far], moved[far], excess[far], wanted[far]
+        active, x, moved, excess, wanted = (
+            np.arange(len(result))[active][far],
+            x[far],
+            moved[far],
+            excess[far],
+            wanted[far],
+        )
         lower, upper = np.where(excess < 0, x, lower[far]), np.where(excess > 0, x, upper[far])
         result[active] = x = np.where((lower <= moved) & (moved <= upper), moved, (lower + upper) / 2)
         if (upper - lower <= 1e-15 * np.abs(x)).all():
@@ -126,10 +132,17 @@ class NormalMixture:
             third = weights @ (gaps * (gaps * gaps + 3 * sd * sd))
             second = gaps * gaps + sd * sd
             excess = (3 * weights @ (second * second) - 2 * weights @ np.square(gaps * gaps)) / spread**4 - 3
-            lowest, highest, narrowest, widest = centre.min(axis=0), centre.max(axis=0), sd.min(axis=0), sd.max(axis=0)
+            lowest, highest, narrowest, widest = (
+                centre.min(axis=0),
+                centre.max(axis=0),
+                sd.min(axis=0),
+                sd.max(axis=0),
+            )
             for at, z in enumerate(special.ndtri(probs)):
                 # Cornish and Fisher's guess is often near enough for one step to finish. Heavy tails spoil it.
-                guess = mean + spread * (z + (z**3 - 3 * z) / 24 * excess) + (z * z - 1) / 6 * third / spread**2
+                guess = (
+                    mean + spread * (z + (z**3 - 3 * z) / 24 * excess) + (z * z - 1) / 6 * third / spread**2
+                )
                 guess = np.where(np.abs(excess) < 1, guess, mean + z * (weights @ sd))
                 reach = (z * narrowest, z * widest)[:: 1 if z > 0 else -1]
                 result[at] = invert_cdf(curve, probs[at], guess, lowest + reach[0], highest + reach[1])

@@ -69,7 +69,9 @@ class Formula:
         values, labelled = [], [self.group.label] if self.group else []
         for factor in factors:
             node = factor.node.args[0] if factor.node.op == "C" else factor.node
-            (labelled if factor.node.op == "C" and node.op == "name" else values).extend(expression.names_in(node))
+            (labelled if factor.node.op == "C" and node.op == "name" else values).extend(
+                expression.names_in(node)
+            )
         return list(dict.fromkeys(values)), list(dict.fromkeys(labelled))
 
     @cached_property
@@ -81,7 +83,13 @@ class Formula:
     def predictors(self) -> list[str]:
         """The columns that a prediction needs."""
         factors = self.factors + ([self.group] if self.group else [])
-        return list(dict.fromkeys(name for factor in factors for name in expression.names_in(factor.node.args[0] if factor.node.op == "C" else factor.node)))
+        return list(
+            dict.fromkeys(
+                name
+                for factor in factors
+                for name in expression.names_in(factor.node.args[0] if factor.node.op == "C" else factor.node)
+            )
+        )
 
 
 def options(node: Node) -> dict[str, Any]:
@@ -353,4 +361,6 @@ def parse_formula(text: str, others: tuple[str, ...] | None = None) -> Formula:
 @lru_cache(maxsize=256)
 def curve_formula(text: str, inputs: tuple[str, ...]) -> Formula:
     """A non-linear model's response, with its inputs as the only terms."""
-    return Formula(parse_response(split_sides(text)[0]), tuple((column_factor(name),) for name in inputs), False)
+    return Formula(
+        parse_response(split_sides(text)[0]), tuple((column_factor(name),) for name in inputs), False
+    )

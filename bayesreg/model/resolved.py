@@ -201,7 +201,9 @@ def resolve_linear(
     group_sd = model.group_sd
     if group is not None and group_sd is None:
         if not response_sd > 0:
-            raise InputError("The default group_sd scales with the sd of y, and y does not vary. Give group_sd.")
+            raise InputError(
+                "The default group_sd scales with the sd of y, and y does not vary. Give group_sd."
+            )
         group_sd = HalfStudentT(3, response_sd)
     resolved = _lay_out(model.coef, model.intercept, model.sigma, group_sd, columns, terms, group)
     return resolved if group is None else replace(resolved, levels=levels)
@@ -209,7 +211,13 @@ def resolve_linear(
 
 @lru_cache(maxsize=8)
 def _lay_out(
-    coef: Any, first: Any, sigma: Any, group_sd: Any, columns: tuple[str, ...], terms: tuple[str, ...], group: str | None
+    coef: Any,
+    first: Any,
+    sigma: Any,
+    group_sd: Any,
+    columns: tuple[str, ...],
+    terms: tuple[str, ...],
+    group: str | None,
 ) -> ResolvedLinear:
     intercept = first is not False
     names = ("Intercept",) * intercept + tuple(coefficient_label(column, group) for column in columns)

@@ -152,10 +152,14 @@ def _polish(problem: Residuals, here: _Linearised) -> Solution:
         while here.is_finite and len(distances) < 50:
             along = here.gradient @ here.root[0]
             distances.append(math.sqrt(along @ along))
-            step = -(here.root[0] @ along if newton_root is None else newton_root @ (here.gradient @ newton_root))
+            step = -(
+                here.root[0] @ along if newton_root is None else newton_root @ (here.gradient @ newton_root)
+            )
             if here.cost <= ceiling:
                 best, least = (here, distances[-1]) if distances[-1] < least else (best, least)
-                if (np.abs(step) <= 1e-10 * np.abs(here.x)).all() or least**2 * len(here.r) <= 1e-24 * here.cost:
+                if (np.abs(step) <= 1e-10 * np.abs(here.x)).all() or least**2 * len(
+                    here.r
+                ) <= 1e-24 * here.cost:
                     return _finished(problem.inside(here.x + step), here, True)
             # In a curved valley one step can look worse, so progress is judged over three.
             if distances[-1] > 0.05 * distances[-4]:
@@ -205,11 +209,7 @@ def _best(solutions: list[Solution], start: np.ndarray, rounding: float) -> Solu
     lowest = min(solution.cost for solution in solutions)
     units = np.where(start == 0, 1, np.abs(start))
     return min(
-        (
-            solution
-            for solution in solutions
-            if solution.cost <= lowest * (1 + 1e-7) + 100 * rounding
-        ),
+        (solution for solution in solutions if solution.cost <= lowest * (1 + 1e-7) + 100 * rounding),
         key=lambda s: (
             not s.converged,
             (s.x * start < 0).sum(),

@@ -98,7 +98,7 @@ def dependence_statistics(
         return
     names, reference = (
         [every[used[at]] for at in chosen],
-        route.many_draws()[:20_000].T[np.array(used)[chosen]],
+        route.many_draws(20_000).T[np.array(used)[chosen]],
     )
     values, scores, exact = values[chosen], scores[chosen], _rank_scores(reference)
     error = float(np.hypot(reference.shape[1] ** -0.5, route.error))

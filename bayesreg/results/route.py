@@ -60,9 +60,9 @@ class Route:
         """Joint draws, one in each row."""
         raise NotImplementedError
 
-    def many_draws(self) -> np.ndarray:
+    def many_draws(self, most: int = 100_000) -> np.ndarray:
         """As many draws as are useful and quick to make, and the same ones each time."""
-        n = 20_000 if self.model.effect_names or len(self.model.scales) > 2 else 100_000
+        n = 20_000 if self.model.effect_names or len(self.model.scales) > 2 else most
         return self.draws(
             max(4000, min(n, 10_000_000 // len(self.model.parameter_names))), np.random.default_rng(0)
         )

@@ -18,6 +18,7 @@ _TAKEN = (
     "coef_sd",
     "weights",
     "group",
+    "column",
 )
 
 
@@ -44,7 +45,7 @@ def variables(model: Resolved) -> list[Variable]:
             name, labels = variable_name(model.group), list(map(str, model.levels))
             found.append(Variable(name, slice(size, size + len(labels)), f"{name}_level", labels))
     else:
-        taken = ("y", "obs", "chain", "draw", "sample", "sigma")
+        taken = ("y", "obs", "chain", "draw", "sample", "sigma", "column")
         found = [Variable(variable_name(name, taken), at) for at, name in enumerate(model.names)]
     first = len(model.parameter_names) - len(model.reported_scales)
     return found + [

@@ -16,27 +16,29 @@ def _as_double(_: str, value: float) -> Any:
     return pt.constant(np.float64(value))
 
 
-def random_variable(name: str, prior: Prior, wrap: Callable[[str, float], Any] = _as_double) -> Any:
+def random_variable(
+    name: str, prior: Prior, wrap: Callable[[str, float], Any] = _as_double, **options: Any
+) -> Any:
     """A scalar variable. `wrap` turns each of the prior's numbers into a tensor."""
     given = {key: wrap(f"{name} {key}", v) for key, v in prior.arguments.items() if isinstance(v, float)}
     match prior:
         case priors.Flat():
-            return pm.Flat(name)
+            return pm.Flat(name, **options)
         case priors.Normal():
-            return pm.Normal(name, given["mu"], given["sd"])
+            return pm.Normal(name, given["mu"], given["sd"], **options)
         case priors.Uniform():
-            return pm.Uniform(name, given["lower"], given["upper"])
+            return pm.Uniform(name, given["lower"], given["upper"], **options)
         case priors.HalfNormal():
-            return pm.HalfNormal(name, given["scale"])
+            return pm.HalfNormal(name, given["scale"], **options)
         case priors.HalfCauchy():
-            return pm.HalfCauchy(name, given["scale"])
+            return pm.HalfCauchy(name, given["scale"], **options)
         case priors.HalfStudentT():
-            return pm.HalfStudentT(name, nu=given["nu"], sigma=given["scale"])
+            return pm.HalfStudentT(name, nu=given["nu"], sigma=given["scale"], **options)
         case priors.Exponential():
-            return pm.Exponential(name, given["rate"])
+            return pm.Exponential(name, given["rate"], **options)
         case priors.LogNormal():
-            return pm.LogNormal(name, given["mu"], given["sd"])
-    variable = pm.HalfFlat(name)
+            return pm.LogNormal(name, given["mu"], given["sd"], **options)
+    variable = pm.HalfFlat(name, **options)
     if isinstance(prior, priors.Jeffreys):
         pm.Potential(f"{name} prior", -pt.log(variable))
     elif isinstance(prior, priors.InvGammaVariance):

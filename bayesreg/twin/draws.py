@@ -87,7 +87,7 @@ class Sampled(Route):
     def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return rng.choice(self.flat, n, replace=n > len(self.flat))
 
-    def many_draws(self) -> np.ndarray:
+    def many_draws(self, most: int = 0) -> np.ndarray:
         return self.flat
 
     def _function(self, rows: Rows, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

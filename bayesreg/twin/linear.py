@@ -61,7 +61,7 @@ def linear_target(model: ResolvedLinear, compressed: Compressed, for_sampling: b
         whitened.compiled(for_sampling).bind(whitened.data, logs, units),
         size + len(logs),
         lambda t: whitened.parameters(t[:, :size], logs + t[:, size:] @ units),
-        is_simple=unknown[1:].sum() == 0 and compressed.n > 2 * size + 20,
+        is_simple=not whitened.stretches,
         plain=lambda: whitened.compiled(for_sampling=False).bind(whitened.data, logs, units),
     )
 

@@ -38,7 +38,10 @@ def _run(
     assert isinstance(target.density, Native)
     compiled = target.density.for_nutpie(target.size, partial(_initial_point, target))
     total, quiet = chains * (draws + settings[0]), None if progress is None else not progress
-    with tqdm(total=total, desc="Sampling", unit=" draws", leave=False, disable=quiet) as bar, one_blas_thread():
+    with (
+        tqdm(total=total, desc="Sampling", unit=" draws", leave=False, disable=quiet) as bar,
+        one_blas_thread(),
+    ):
 
         def report(states: list[Any]) -> None:
             bar.update(sum(state.finished_draws for state in states) - bar.n)

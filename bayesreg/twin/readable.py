@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from scipy.linalg import block_diag
 
@@ -49,9 +50,11 @@ def _coefficients(model: ResolvedLinear, scales: dict[str, Any]) -> Any:
 def _linear_mean(model: ResolvedLinear, rows: Rows, scales: dict[str, Any]) -> Any:
     mu = 0.0
     if model.names:
-        design = np.empty((len(rows), len(model.names)), order="F" if rows.X.flags.f_contiguous else "C")
-        design[:, : int(model.intercept)], design[:, int(model.intercept) :] = 1, rows.X
-        mu = pm.Data("X", design, dims=("obs", "term"), borrow=True) @ _coefficients(model, scales)
+        coef = _coefficients(model, scales)
+        # This is pm.Data, without its copy of the design.
+        X = pytensor.shared(rows.X, "X", borrow=True)
+        pm.modelcontext(None).register_data_var(X, dims=("obs", "column"))
+        mu = coef[0] + X @ coef[1:] if model.intercept else X @ coef
     if rows.groups is not None:
         group = variables(model)[bool(model.names)]
         if model.group_scale:
@@ -70,6 +73,7 @@ def curve_inputs(model: ResolvedCurve, rows: Rows) -> dict[str, Any]:
         "chain",
         "draw",
         "weights",
+        "column",
         curve_name(model),
     )
     return {
@@ -84,19 +88,21 @@ def curve_functions(model: ResolvedCurve, rows: Rows) -> dict[str, Any]:
     return GUARDED_FUNCTIONS if at_risk else FUNCTIONS
 
 
-def _curve_mean(model: ResolvedCurve, rows: Rows) -> Any:
+def _curve_mean(model: ResolvedCurve, rows: Rows, options: dict[str, Any]) -> Any:
     values = curve_inputs(model, rows)
     for name, variable, prior in zip(model.parameters, variables(model), model.priors):
-        values[name] = random_variable(variable.name, prior)
+        values[name] = random_variable(variable.name, prior, **options)
     return evaluate(model.tree, values, curve_functions(model, rows))
 
 
-def readable_model(model: Resolved, rows: Rows) -> pm.Model:
+def readable_model(model: Resolved, rows: Rows, **options: Any) -> pm.Model:
+    """`options` go to each scalar variable."""
     coords = {variable.dim: variable.labels for variable in variables(model) if variable.dim}
     with pm.Model(coords=coords, model=None) as built:
         built.add_coord("obs", length=len(rows))
+        built.add_coord("column", length=rows.X.shape[1])
         scales = {
-            name: random_variable(variable_name(name, ()), scale)
+            name: random_variable(variable_name(name, ()), scale, **options)
             if isinstance(scale, ScalePrior)
             else np.float64(scale)
             for name, scale in model.scales.items()
@@ -104,7 +110,7 @@ def readable_model(model: Resolved, rows: Rows) -> pm.Model:
         mu = (
             _linear_mean(model, rows, scales)
             if isinstance(model, ResolvedLinear)
-            else _curve_mean(model, rows)
+            else _curve_mean(model, rows, options)
         )  # type: ignore[arg-type]
         sd = scales["sigma"]
         if rows.weights is not None:
@@ -115,7 +121,7 @@ def readable_model(model: Resolved, rows: Rows) -> pm.Model:
 
 def log_densities(model: Resolved, rows: Rows, points: np.ndarray) -> np.ndarray:
     """The readable model's joint log density, with no Jacobian, at each row of parameters."""
-    built = pm.model.transform.conditioning.remove_value_transforms(readable_model(model, rows))
+    built = readable_model(model, rows, default_transform=None)
     # A few evaluations do not repay compiling.
     logp = built.compile_logp(jacobian=False, mode="FAST_COMPILE")
     with np.errstate(all="ignore"):

@@ -28,6 +28,10 @@ class Whitened:
     def __init__(self, model: ResolvedLinear, compressed: Compressed, reference: np.ndarray) -> None:
         self.model, self.size, lead = model, len(model.names), int(model.intercept)
         self.grouping = "none" if model.group is None else "pooled" if model.group_scale else "fixed"
+        # With σ alone unknown and well determined, there is no funnel, and the plainer graph is quicker.
+        self.stretches = bool(
+            model.unknown_scales.keys() - {"sigma"} or model.group or compressed.n < 4 * self.size + 30
+        )
         self.centre = compressed.centre * model.has_flat_level
         totals = compressed.group_weights
         means = np.pad(
@@ -118,7 +122,7 @@ class Whitened:
 
     def compiled(self, for_sampling: bool) -> Compiled:
         kinds = tuple(type(scale) for scale in self.model.scales.values())
-        return _compiled(kinds, self.grouping, for_sampling)
+        return _compiled(kinds, self.grouping, self.stretches, for_sampling)
 
     def all_scales(self, log_unknown: np.ndarray) -> np.ndarray:
         """Every scale, along the last axis, from the logs of the unknown ones."""
@@ -128,7 +132,8 @@ class Whitened:
 
     def parameters(self, z: np.ndarray, log_unknown: np.ndarray) -> np.ndarray:
         """Coefficients, effects and unknown scales, for each row of z."""
-        w, effects, _ = _stretched(np, self.data, self.grouping, z, np.log(self.all_scales(log_unknown)))
+        logs = np.log(self.all_scales(log_unknown))
+        w, effects, _ = _stretched(np, self.data, self.grouping, z, logs) if self.stretches else (z, None, 0)
         coef = self.origin + w @ self.axes.T
         lift = self.centre[-1] - coef[:, int(self.model.intercept) :] @ self.centre[:-1]
         if self.grouping == "fixed":
@@ -161,7 +166,7 @@ def _stretched(xp: Any, data: dict[str, Any], grouping: str, z: Any, logs: Any) 
 
 
 @lru_cache(maxsize=64)
-def _compiled(kinds: tuple[type, ...], grouping: str, for_sampling: bool) -> Compiled:
+def _compiled(kinds: tuple[type, ...], grouping: str, stretches: bool, for_sampling: bool) -> Compiled:
     """Every number is `pm.Data`, so one compilation serves all models of a form, at any size."""
 
     def number(name: str, value: float = 1.0) -> Any:
@@ -186,7 +191,7 @@ def _compiled(kinds: tuple[type, ...], grouping: str, for_sampling: bool) -> Com
             for at, kind in enumerate(kinds)
         ]
         logs = pt.stack([pt.log(scale) for scale in scales])
-        w, effects, log_jacobian = _stretched(pt, data, grouping, z, logs)
+        w, effects, log_jacobian = _stretched(pt, data, grouping, z, logs) if stretches else (z, None, 0)
         errors = (data["targets"] - data["rows"] @ w) * pt.exp(-(data["row powers"] * logs).sum(axis=1))
         pm.Potential("rows and priors", -(errors**2).sum() / 2 - (data["counts"] * logs).sum())
         if grouping != "none":
@@ -194,6 +199,6 @@ def _compiled(kinds: tuple[type, ...], grouping: str, for_sampling: bool) -> Com
             pm.Potential("group means", -(data["group weights"] * gaps**2).sum() / scales[0] ** 2 / 2)
         if grouping == "pooled":
             pm.Potential("effects", pm.logp(pm.Normal.dist(0, scales[-1]), effects).sum())
-        if for_sampling:
+        if for_sampling and stretches:
             pm.Potential("stretch", log_jacobian)
     return Compiled(model, jacobian=for_sampling, many_calls=for_sampling)

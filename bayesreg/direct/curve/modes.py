@@ -116,7 +116,9 @@ def examine(fit: CurveFit, theta: np.ndarray, converged: bool = True) -> CurveMo
         sigma = fit.best_sigma(rss)
         jacobian = fit.residuals(max(sigma, 1e-150)).slopes(theta)[1]
     if not np.isfinite(jacobian).all():
-        raise ConvergenceError(f"The curve's derivatives are not finite at {theta}. Try another start, or bounds.")
+        raise ConvergenceError(
+            f"The curve's derivatives are not finite at {theta}. Try another start, or bounds."
+        )
     # A parameter between two bounds is proper without the data's help.
     boxed = np.isfinite(fit.upper - fit.lower) & [prior.proper for prior in fit.model.priors]
     if boxed.any():
@@ -125,7 +127,9 @@ def examine(fit: CurveFit, theta: np.ndarray, converged: bool = True) -> CurveMo
     if runaway := runaways(fit, theta, sigma, is_settled=converged and is_regular):
         raise undetermined(fit, runaway, "the fit is as good or better as it grows without limit")
     if not is_regular:
-        raise undetermined(fit, unidentified(fit, jacobian), "unidentified, since the curve is the same for other values")
+        raise undetermined(
+            fit, unidentified(fit, jacobian), "unidentified, since the curve is the same for other values"
+        )
     if not converged:
         raise ConvergenceError(
             f"The fit did not converge, and ended at {dict(zip(fit.model.parameters, theta.tolist()))}. "

@@ -35,7 +35,7 @@ class Components:
     def row_blocks(self, n: int) -> Iterator[slice]:
         """Blocks that fit the cache, unless there are so many factorisations that looping over them costs more."""
         width = max(len(self.form.origin), self.count)
-        return blocks(n, width, min(1 << 22, max(1 << 17, 256 * width, 20_000 * len(self.keys))))
+        return blocks(n, width, min(1 << 22, max(1 << 18, 256 * width, 20_000 * len(self.keys))))
 
     def _each(self, value: Any) -> np.ndarray:
         return np.full(self.count, value)

@@ -21,7 +21,11 @@ def _ridge_optimum(form: Form) -> tuple[float, float, int]:
     """log σ, log(α/σ) and the boundary reached, for one ridge penalty: σ is known given λ."""
     factors = factorise(form, outer_keys(form, {})[None])
     squares, signal = factors.singular[0] ** 2, factors.signal[0] ** 2
-    residual, rows, seen = float(factors.residual[0]), form.free_rows, list(filter(None, squares.tolist())) or [1]
+    residual, rows, seen = (
+        float(factors.residual[0]),
+        form.free_rows,
+        list(filter(None, squares.tolist())) or [1],
+    )
     # Past the smallest singular value, it still pays to lower λ while that lowers the misfit.
     share = max(residual / (residual + sum(signal.tolist())), 1e-30) if residual else 1
     low, high = math.log(min(seen) * share) - 2 * _MARGIN, math.log(max(seen)) + 2 * _MARGIN

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from bayesreg.data.rows import Rows
 from bayesreg.direct.linear.kernels import cholesky, inverse_triangle
 from bayesreg.direct.linear.summary import Summary
 from bayesreg.model.resolved import NormalBlock, ResolvedLinear
@@ -178,10 +179,12 @@ class Form:
 
     def query(self, X: np.ndarray, level: Any = 1.0, codes: Any = None, loads: Any = None) -> Query:
         """The functions level·(intercept or fixed effect) + X·slopes + random effects."""
-        full = np.empty((len(X), len(self.origin)), order="F" if X.flags.f_contiguous else "C")
+        full = np.empty((len(X), len(self.origin)), order="F")
         full[:, : self.lead] = np.reshape(level, (-1, 1))
-        centred = np.subtract(X, np.multiply.outer(level, self.centre), out=full[:, self.lead :])
-        offset = level * self.level + centred @ self.slopes
+        centred = full[:, self.lead :]
+        centred[:] = X
+        centred -= np.multiply.outer(level, self.centre)
+        offset = level * self.level + (centred @ self.slopes if self.slopes.any() else np.zeros(len(X)))
         if not self.blocks:
             return Query(offset, full, {}, codes, loads)
         parts, hidden = [full[:, self.flat]], {}
@@ -192,6 +195,13 @@ class Form:
                 white = white @ block.basis
             parts.append(white)
         return Query(offset, np.concatenate(parts, axis=1), hidden, codes, loads)
+
+    def at_rows(self, rows: Rows) -> Query:
+        """The regression function at each row."""
+        if rows.groups is None:
+            return self.query(rows.X)
+        codes = rows.groups.codes_among(self.model.levels)
+        return self.query(rows.X, 1.0, codes[:, None], np.ones((len(codes), 1)))
 
     @cached_property
     def coefficients(self) -> Query:

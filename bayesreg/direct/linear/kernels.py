@@ -30,7 +30,10 @@ def inverse_triangle(upper: np.ndarray) -> np.ndarray:
     if len(upper) <= _SMALL:
         return lapack.dtrtri(upper)[0] if len(upper) else upper
     half, inverse = len(upper) // 2, np.zeros(upper.shape)
-    inverse[:half, :half], inverse[half:, half:] = inverse_triangle(upper[:half, :half]), inverse_triangle(upper[half:, half:])
+    inverse[:half, :half], inverse[half:, half:] = (
+        inverse_triangle(upper[:half, :half]),
+        inverse_triangle(upper[half:, half:]),
+    )
     inverse[:half, half:] = -inverse[:half, :half] @ upper[:half, half:] @ inverse[half:, half:]
     return inverse
 

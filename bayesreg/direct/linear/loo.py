@@ -10,7 +10,7 @@ from bayesreg.data.cells import locate
 from bayesreg.data.rows import Rows
 from bayesreg.direct.lattice import CUTOFF
 from bayesreg.direct.linear.form import Form
-from bayesreg.direct.linear.posterior import LinearPosterior, row_query
+from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.summary import reduce_rows
 from bayesreg.errors import InputError
 
@@ -27,7 +27,7 @@ def _log_density(squared_error: np.ndarray, variance: np.ndarray, df: float) -> 
 
 def _by_leverage(posterior: LinearPosterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Each row's log density under the fit, and without it; the second is NaN where it needs a refit."""
-    mean, variance = posterior.components.moments(row_query(posterior.form, rows))
+    mean, variance = posterior.components.moments(posterior.form.at_rows(rows))
     noise = posterior.components.noise_variance
     if rows.weights is not None:
         noise = np.multiply.outer(noise, 1 / rows.weights).T

@@ -11,7 +11,7 @@ from bayesreg.direct.lattice import maximise
 from bayesreg.direct.linear.components import Components
 from bayesreg.direct.linear.factors import misfit
 from bayesreg.direct.linear.form import Form
-from bayesreg.direct.linear.posterior import conjugate_sigma, row_query
+from bayesreg.direct.linear.posterior import conjugate_sigma
 from bayesreg.direct.linear.propriety import require_mode
 from bayesreg.direct.linear.scales import ScaleSpace
 from bayesreg.results.route import Mode
@@ -69,5 +69,5 @@ def standard_errors(mode: Mode, given: Components) -> np.ndarray:
 
 
 def fitted_values(given: Components, rows: Rows) -> np.ndarray:
-    parts = (row_query(given.form, rows.take(part)) for part in given.row_blocks(len(rows)))
+    parts = (given.form.at_rows(rows.take(part)) for part in given.row_blocks(len(rows)))
     return np.concatenate([np.empty(0), *(given.moments(query)[0][:, 0] for query in parts)])

@@ -1,6 +1,5 @@
 """The exact posterior of a linear model: one normal, one Student's t, or a mixture over the scales."""
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -24,7 +23,6 @@ from bayesreg.results.route import Marginals, Route, mask_covariance
 # A moment this near to diverging is decided by scales past 1e70, and is reported as not existing.
 _MOMENT_MARGIN = 0.2
 _MANY_ROWS = 5000
-_MOST_THINNED = 20_000
 
 
 def conjugate_sigma(space: ScaleSpace) -> tuple[float, float] | None:
@@ -33,14 +31,6 @@ def conjugate_sigma(space: ScaleSpace) -> tuple[float, float] | None:
     if space.names != ["sigma"] or form.model.group_scale or not all(block.relative for block in form.blocks):
         return None
     return conjugate_shape_rate(space.scales["sigma"])
-
-
-def row_query(form: Form, rows: Rows) -> Query:
-    """The regression function at each row."""
-    if rows.groups is None:
-        return form.query(rows.X)
-    codes = rows.groups.codes_among(form.model.levels)
-    return form.query(rows.X, 1.0, codes[:, None], np.ones((len(codes), 1)))
 
 
 class LinearPosterior(Route):
@@ -106,15 +96,17 @@ class LinearPosterior(Route):
             rates = np.array([rate - _MOMENT_MARGIN for _, rate in self.rays])
             return np.where(growth > 0, rates / growth, np.inf).min(axis=1)
 
-    def _distribution(self, mean: np.ndarray, variance: np.ndarray, order: Any) -> Marginals:
+    def _distribution(
+        self, mean: np.ndarray, variance: np.ndarray, order: Any, weights: np.ndarray
+    ) -> Marginals:
         if self.lattice:
-            return NormalMixture(mean, variance, self.weights, order)
+            return NormalMixture(mean, variance, weights, order)
         return StudentT(mean[:, 0], np.sqrt(variance[:, 0]), self.df)
 
     def _marginals(self, query: Query) -> Iterator[Marginals]:
         for part in self.components.row_blocks(len(query.offset)):
             piece = query.take(part)
-            yield self._distribution(*self.components.moments(piece), self._orders(piece))
+            yield self._distribution(*self.components.moments(piece), self._orders(piece), self.weights)
 
     def _scale_marginal(self, name: str) -> Marginals:
         if name in self.chosen:
@@ -135,46 +127,25 @@ class LinearPosterior(Route):
             yield from self._marginals(self.form.effects())
         yield from map(self._scale_marginal, self.model.reported_scales)
 
-    def _thinned(self, rows: Rows, weights: np.ndarray | None) -> "LinearPosterior":
-        """For many rows, a copy with as few components as those rows need."""
-        if not self.lattice or self.rays or len(rows) < _MANY_ROWS or len(self.weights) > _MOST_THINNED:
-            return self
-        from bayesreg.direct.linear.thinning import thin
-
-        # The probes are rows at random, and those whose mean and spread change most and least with the scales.
-        ends = [int(pick(np.where(self.weights > 1e-4 * self.weights.max(), axis, np.nan))) for axis in self.lattice.nodes() for pick in (np.nanargmin, np.nanargmax)]
-        outer, chosen = self.components.subset(ends), [np.random.default_rng(0).integers(len(rows), size=80)]
-        changes = np.empty((len(ends), len(rows)))
-        for part in outer.row_blocks(len(rows)):
-            mean, variance = outer.moments(row_query(self.form, rows.take(part)))
-            variance += 1e-300
-            changes[::2, part] = ((mean[:, 1::2] - mean[:, ::2]) / np.sqrt(variance[:, ::2])).T
-            changes[1::2, part] = (variance[:, 1::2] / variance[:, ::2]).T
-        chosen += [np.repeat(extreme(changes, axis=1), 2) for extreme in (np.argmin, np.argmax)]
-        probes = np.concatenate(chosen)
-        mean, variance = self.components.moments(row_query(self.form, rows.take(probes)))
-        noise = np.outer(1 if weights is None else 1 / weights[probes], self.components.noise_variance)
-        found = thin(np.vstack([mean, mean]), np.vstack([variance, variance + noise]), self.weights)
-        if found is None:
-            return self
-        thinned = copy.copy(self)
-        thinned.components, thinned.weights = self.components.subset(found[0]), found[1]
-        return thinned
-
     def predictions(
         self, rows: Rows, weights: np.ndarray | None, offsets: np.ndarray | None = None
     ) -> Iterator[tuple[Marginals, Marginals | None]]:
-        mixture = self._thinned(rows, weights)
-        for part in mixture.components.row_blocks(len(rows)):
-            query = row_query(self.form, rows.take(part))
+        components, shares = self.components, self.weights
+        if self.lattice and not self.rays and len(rows) >= _MANY_ROWS:
+            from bayesreg.direct.linear.thinning import thinned
+
+            components, shares = thinned(components, self.weights, self.lattice.nodes(), rows, weights)
+        for part in components.row_blocks(len(rows)):
+            query = self.form.at_rows(rows.take(part))
             if offsets is not None:
                 query = query._replace(offset=query.offset + offsets[part])
-            mean, variance = mixture.components.moments(query)
+            mean, variance = components.moments(query)
             observation = None
             if weights is not None:
-                noise = np.multiply.outer(mixture.components.noise_variance, 1 / weights[part]).T
-                observation = mixture._distribution(mean, variance + noise, self._orders(query, 1 / weights[part]))
-            yield mixture._distribution(mean, variance, self._orders(query)), observation
+                noise = np.multiply.outer(components.noise_variance, 1 / weights[part]).T
+                order = self._orders(query, 1 / weights[part])
+                observation = self._distribution(mean, variance + noise, order, shares)
+            yield self._distribution(mean, variance, self._orders(query), shares), observation
 
     def combinations(self, weights: np.ndarray, offsets: np.ndarray) -> Iterator[Marginals]:
         form, size = self.form, len(self.form.origin)

@@ -154,7 +154,9 @@ def _wide_factor(centred: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Reflect away the one row's worth that centring removed, so that the factor has full rank."""
     roots = np.ones(len(centred)) if weights is None else np.sqrt(weights)
     unit = roots / np.linalg.norm(roots)
-    centred[1:] -= (unit[1] if weights is None and len(unit) > 1 else unit[1:, None]) * (centred[0] / (1 + unit[0]))
+    centred[1:] -= (unit[1] if weights is None and len(unit) > 1 else unit[1:, None]) * (
+        centred[0] / (1 + unit[0])
+    )
     return centred[1:]
 
 
@@ -204,7 +206,9 @@ def reduce_rows(rows: Rows) -> Summary:
         proven = factor is not None
         if factor is None:
             means = _group_means(rows, shift, codes, totals)
-            if codes is None and n <= width:  # The group's own row of a wide form is then only rounding error.
+            if (
+                codes is None and n <= width
+            ):  # The group's own row of a wide form is then only rounding error.
                 shift, means = shift + means[0], (shift - (shift + means[0])) + means
             factor = _factor_by_qr(rows, shift, means, codes)
             _require_finite(rows, np.einsum("ij,ij->j", factor, factor) + totals @ means**2)
