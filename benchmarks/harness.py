@@ -1,13 +1,17 @@
 """Timing, peak memory and the table of results."""
 
 import gc
+import re
 import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+ROOT = Path(__file__).parent.parent
 
 
 @dataclass
@@ -122,3 +126,15 @@ def table(n, p, seed=0):
     X, y = arrays(n, p, seed)
     frame = pd.DataFrame(X, columns=[f"x{j}" for j in range(p)]).assign(y=y)
     return frame, "y ~ " + " + ".join(frame.columns[:-1])
+
+
+def markdown(rows):
+    return "\n".join("| " + " | ".join(row) + " |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
+
+
+def rewrite(page, marker, rows):
+    """Replace the table between a pair of comments in a page of the docs."""
+    path, pattern = ROOT / "docs" / page, rf"(?s)(<!-- {marker} -->\n).*?(<!-- /{marker} -->)"
+    path.write_text(
+        re.sub(pattern, lambda m: f"{m[1]}{markdown(rows)}\n{m[2]}", path.read_text("utf-8")), "utf-8"
+    )

@@ -1,18 +1,15 @@
 """Runs every benchmark and rewrites the tables in docs/performance.md. Name some to run those alone and only print."""
 
-import re
 import sys
-from pathlib import Path
 
 import direct
 import matplotlib.pyplot as plt
 import sampling
-from harness import duration
+from harness import ROOT, duration, rewrite
 from streaming import streams
 
 import bayesreg as br
 
-ROOT = Path(__file__).parent.parent
 SUITES = [
     *(
         direct.evidence,
@@ -24,18 +21,6 @@ SUITES = [
     ),
     *(direct.files, direct.command_line, sampling.against_bambi, sampling.long_data),
 ]
-
-
-def markdown(rows):
-    return "\n".join("| " + " | ".join(row) + " |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
-
-
-def rewrite(page, marker, rows):
-    """Replace the table between a pair of comments in a page of the docs."""
-    path, pattern = ROOT / "docs" / page, rf"(?s)(<!-- {marker} -->\n).*?(<!-- /{marker} -->)"
-    path.write_text(
-        re.sub(pattern, lambda m: f"{m[1]}{markdown(rows)}\n{m[2]}", path.read_text("utf-8")), "utf-8"
-    )
 
 
 def draw(results):

@@ -113,7 +113,7 @@ def long_data():
             frame, formula = table(n, 20)
             run = lambda verb=verb, frame=frame, formula=formula: verb(
                 br.Linear(formula), frame, seed=0, progress=False
-            )  # noqa: E731
+            )
             (
                 run() if verb is br.reconcile else br.check(br.fit(br.Linear(formula), frame), run())
             ).assert_agrees()

@@ -204,3 +204,32 @@ def test_invert_flags_trouble(frame):
     saturated = br.fit(RISE, frame).invert(4.9)
     assert "unbounded" in saturated["flag"] and saturated["upper"] == np.inf
     assert pd.isna(br.fit(RISE, frame).invert(50)["median"])
+
+
+@pytest.mark.parametrize("noise", [0.2, 0.8])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_banana_is_followed_to_its_end(noise, seed):
+    x = np.linspace(0.2, 3, 12)
+    y = 10 * x / (3 + x) + np.random.default_rng(seed).normal(0, noise, 12)
+    # With a and σ integrated out by hand, p(log k | y) ∝ prior·|g|⁻¹·RSS^(−11/2).
+    k = np.exp(np.linspace(-4, 9, 20_001))
+    g = x / (k[:, None] + x)
+    length = np.linalg.norm(g, axis=1)
+    density = stats.norm.pdf(np.log(k), 1) / length * (y @ y - (g @ y / length) ** 2) ** -5.5
+    fit = br.fit(
+        br.Nonlinear("y ~ a*x/(k + x)", start={"a": 10}, priors={"k": br.LogNormal(1, 1)}), {"x": x, "y": y}
+    )
+    assert_allclose(
+        np.interp(fit.summary().loc["k"][2:], k, density.cumsum() / density.sum()),
+        [0.025, 0.5, 0.975],
+        atol=0.003,
+    )
+
+
+@pytest.mark.parametrize("seed", [2, 5, 6])
+def test_a_mirror_image_of_the_mode_is_left_out(seed):
+    """Reversing h, and swapping low with top, gives the same curve."""
+    x = np.repeat(10 ** np.arange(-2, 2.1, 0.5), 2)
+    y = 5 + 90 / (1 + x**-1.2) + np.random.default_rng(seed).normal(0, 5, len(x))
+    model = br.Nonlinear("y ~ low + (top - low)/(1 + (e/x)**h)", start={"low": 0, "top": 80, "e": 2, "h": 1})
+    assert br.fit(model, {"x": x, "y": y}).draws(20_000, 0).h.min() > 0

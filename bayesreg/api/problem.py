@@ -216,10 +216,12 @@ class CurveProblem(Problem):
         return corrected(*self._approximation) if correct else self._approximation[2]
 
     def sampling_target(self) -> "Target":
-        theta = self._approximation[1].theta
+        _, mode, laplace = self._approximation
         from bayesreg.twin.curve import curve_target
 
-        return curve_target(self.resolved, self.dataset.rows, theta, for_sampling=True)
+        return curve_target(
+            self.resolved, self.dataset.rows, mode.theta, for_sampling=True, is_bent=not laplace.is_confirmed
+        )
 
     def direct_mode(self, priors: bool) -> Mode:
         fit = self.curve_fit(priors)

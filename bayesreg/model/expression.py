@@ -219,6 +219,18 @@ def names_in(node: Node) -> list[str]:
     return list(dict.fromkeys(part.args[0] for part in walk(node) if part.op == "name"))
 
 
+def degree(node: Node, names: Collection[str]) -> int:
+    """0 if the tree is free of the names, 1 if it is linear in them, and otherwise more."""
+    if node.is_leaf:
+        return int(node.op == "name" and node.args[0] in names)
+    degrees = [degree(arg, names) for arg in node.args]
+    if node.op in ("add", "subtract", "negative"):
+        return max(degrees)
+    if node.op == "multiply" or (node.op == "divide" and not degrees[1]):
+        return sum(degrees)
+    return 2 * any(degrees)
+
+
 def substitute(node: Node, replacements: Mapping[Node, Node]) -> Node:
     """The tree with some of its leaves replaced."""
     if node.is_leaf or not node.args:

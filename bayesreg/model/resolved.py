@@ -134,6 +134,15 @@ class ResolvedCurve(Resolved):
     start: tuple[float | None, ...]
     bounds: tuple[tuple[float, float], ...]
 
+    @cached_property
+    def linear_parameters(self) -> list[int]:
+        """The positions of some unbounded parameters in which, taken together, the curve is linear."""
+        chosen: dict[str, int] = {}
+        for at, (name, bounds) in enumerate(zip(self.parameters, self.bounds)):
+            if bounds == (-math.inf, math.inf) and expression.degree(self.tree, {*chosen, name}) <= 1:
+                chosen[name] = at
+        return list(chosen.values())
+
     def likelihood_only(self) -> Self:
         """The same model with every prior flat within its bounds."""
         return replace(self, scales=self._likelihood_scales(), priors=(Flat(),) * len(self.names))

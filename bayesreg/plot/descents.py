@@ -53,6 +53,7 @@ def descent(
     *,
     parameters: tuple[int, int] = (0, 1),
     within: Any = None,
+    color: str | None = None,
 ) -> Axes:
     """The path on the loss curve, or on its contours. A second call on the same axes adds a path.
 
@@ -72,7 +73,7 @@ def descent(
     with canvas(ax) as ax:
         if not any(line.get_gid() == "descent" for line in ax.lines):
             _landscape(ax, trace, shown, limits)
-        color = _next_color(ax)
+        color = color or _next_color(ax)
         ax.plot(
             x, y, "-o", color=color, markersize=3, linewidth=1, label=label and plain(label), gid="descent"
         )

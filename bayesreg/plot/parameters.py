@@ -82,5 +82,5 @@ def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
             table["elpd_diff"], range(len(table)), xerr=table["dse"], fmt="o", color=COLORS[0], linewidth=1.2
         )
         _label_rows(ax, table.index)
-        ax.set_xlabel("leave-one-out elpd minus the best, ± 1 standard error")
+        ax.set_xlabel("elpd minus the best, ± 1 se")
     return ax

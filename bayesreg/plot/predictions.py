@@ -7,6 +7,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb, to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -20,7 +21,7 @@ _KINDS = {"obs": "new observation", "mean": "mean"}
 _HIDDEN = dict.fromkeys(("pe_line", "observed_scatter", "xlabel", "ylabel"), False)
 
 
-def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: str, alpha: float) -> None:
+def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: tuple[float, ...]) -> None:
     """ArviZ takes a band from draws, so it is given four whose quartiles are exactly these edges."""
     is_date = x.dtype.kind == "M"
     x = ax.xaxis.convert_units(x) if is_date else x
@@ -42,44 +43,39 @@ def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: str, alpha: fl
         ci_prob=0.5,
         point_estimate="median",
         plot_collection=on_axes(tree.predictions_constant_data.dataset, ax),
-        visuals=_HIDDEN | {"ci_band": {"color": color, "alpha": alpha, "linewidth": 0}},
+        visuals=_HIDDEN | {"ci_band": {"color": to_hex(color), "alpha": to_rgba(color)[3], "linewidth": 0}},
     )
 
 
+def _shade(kind: str, depth: int, split_color: str | None) -> tuple[float, ...]:
+    """Opaque tints, so that the legend shows the very colours drawn. Bands that may overlap are translucent."""
+    strength = 1 - {"obs": 0.8, "mean": 0.62}[kind] ** depth
+    if split_color:
+        return to_rgba(split_color, 0.75 * strength)
+    return tuple(1 - strength * (1 - channel) for channel in to_rgb(COLORS[kind == "mean"]))
+
+
 def _draw_bands(
-    ax: Axes,
-    sweep: Sweep,
-    tables: list[pd.DataFrame],
-    colors: dict[str, str],
-    alphas: dict[str, float],
-    offset: float,
-    width: float,
+    ax: Axes, sweep: Sweep, tables: list[pd.DataFrame], split_color: str | None, offset: float, width: float
 ) -> None:
+    positions = sweep.positions + offset if sweep.is_category else sweep.positions
     for kind in _KINDS:
-        for table in tables:
-            if f"{kind}_lower" in table:
-                lower, upper = table[f"{kind}_lower"].to_numpy(), table[f"{kind}_upper"].to_numpy()
-                if sweep.is_category:
-                    size = width * (1 if kind == "obs" else 0.5)
-                    ax.bar(
-                        sweep.positions + offset,
-                        upper - lower,
-                        size,
-                        lower,
-                        color=colors[kind],
-                        alpha=alphas[kind],
-                    ).patches[0].sticky_edges.y.clear()
-                else:
-                    _band(ax, sweep.positions, lower, upper, colors[kind], alphas[kind])
+        for depth, table in enumerate(tables, 1):
+            lower, upper = table[f"{kind}_lower"].to_numpy(), table[f"{kind}_upper"].to_numpy()
+            if sweep.is_category:
+                ax.bar(
+                    positions,
+                    upper - lower,
+                    width / (1 + (kind == "mean")),
+                    lower,
+                    color=_shade(kind, depth, split_color),
+                )
+            else:
+                _band(ax, positions, lower, upper, _shade(kind, depth, split_color))
     if sweep.is_category:
-        ax.hlines(
-            tables[0]["mean"],
-            sweep.positions + offset - width / 2,
-            sweep.positions + offset + width / 2,
-            colors["mean"],
-        )
+        ax.hlines(tables[0]["mean"], positions - width / 2, positions + width / 2, split_color or COLORS[1])
     else:
-        ax.plot(sweep.positions, tables[0]["mean"], color=colors["mean"], linewidth=1.3)
+        ax.plot(positions, tables[0]["mean"], color=split_color or COLORS[1], linewidth=1.3)
 
 
 def _label(ax: Axes, sweep: Sweep, handles: list[Any], held: Mapping[str, Any] | None = None) -> None:
@@ -132,11 +128,9 @@ def bands(
     if sweep.rows.weights is not None and posterior.model.row_noise:
         role = posterior.model.row_noise[0]
         noise = {role: float(np.median(sweep.rows.weights)) ** (1 if role == "weights" else -0.5)}
-    alphas = {"obs": 0.13 if by else 0.2, "mean": 0.3}
     with canvas(ax) as ax:
         handles: list[Any] = []
         for k, (level, chosen) in enumerate(sweep.splits.items()):
-            colors = dict.fromkeys(_KINDS, COLORS[k]) if by else {"obs": COLORS[0], "mean": COLORS[1]}
             width = 0.7 / len(sweep.splits)
             offset, observed = (k + 0.5) * width - 0.35, sweep.observed[chosen]
             if sweep.is_category:
@@ -148,8 +142,7 @@ def bands(
                 ax,
                 sweep,
                 [posterior.predict(sweep.new(level), p, **noise) for p in probs],
-                colors,
-                alphas,
+                by and COLORS[k],
                 offset,
                 width,
             )
@@ -167,9 +160,8 @@ def bands(
             )
         for kind, name in _KINDS.items():
             for depth, p in enumerate(probs, 1):
-                shade = 1 - (1 - alphas[kind]) ** depth
                 handles.append(
-                    Patch(facecolor=GREY if by else colors[kind], alpha=shade, label=f"{name}, {percent(p)}")
+                    Patch(facecolor=_shade(kind, depth, by and GREY), label=f"{name}, {percent(p)}")
                 )
         _label(ax, sweep, handles, noise)
     return ax

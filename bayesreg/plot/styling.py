@@ -48,6 +48,7 @@ def style() -> Iterator[None]:
         **{"axes.titlelocation": "left", "axes.titlesize": 10.5, "axes.formatter.useoffset": False},
         **{"figure.figsize": (6.8, 4.2), "figure.constrained_layout.use": True, "figure.dpi": 120},
         **{"font.family": _fonts(), "font.size": 10, "text.usetex": False, "text.parse_math": True},
+        **{"figure.constrained_layout.w_pad": 0.08, "figure.constrained_layout.h_pad": 0.07},
         **{"legend.frameon": False, "legend.fontsize": 8.5, "lines.linewidth": 1.8},
     }
     arviz_defaults = {"data.sample_dims": ("chain", "draw"), "data.index_origin": 0, "plot.max_subplots": 40}

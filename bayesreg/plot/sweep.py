@@ -98,6 +98,8 @@ class Sweep:
         # The data's own values are added, so that a sharp feature near them is not stepped over.
         own = np.unique(column[(column >= low) & (column <= high)])
         own = own[np.linspace(0, len(own) - 1, min(len(own), 2 * _POINTS)).astype(int)]
+        if low > 0 and high > 100 * low:  # Such a range is likely to be shown on a log axis.
+            own = np.append(own, np.geomspace(low, high, _POINTS // 2)[1:-1])
         self.grid = self._in_own_units(self.x, np.union1d(np.linspace(low, high, _POINTS), own))
         self.positions, self.observed = np.asarray(self.grid), np.asarray(self._in_own_units(self.x, column))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pytensor.graph.replace import graph_replace
+from pytensor.graph.replace import clone_replace, graph_replace
 
 from bayesreg.twin.native import Native, c_density
 
@@ -18,9 +18,16 @@ class Compiled:
     """The density of a point t, which holds the model's vector variable, if any, and then its scalars.
 
     The scalars are offset + root·t, in PyMC's unconstrained space, so that a caller can whiten them.
+    A `change` of variables gives some value variables in terms of themselves and the rest, and its log Jacobian.
     """
 
-    def __init__(self, model: pm.Model, jacobian: bool, many_calls: bool = True) -> None:
+    def __init__(
+        self,
+        model: pm.Model,
+        jacobian: bool,
+        many_calls: bool = True,
+        change: tuple[dict[Any, Any], Any] | None = None,
+    ) -> None:
         scalars = [variable for variable in model.value_vars if variable.ndim == 0]
         point, offset, root = pt.dvector("t"), pt.dvector("offset"), pt.dmatrix("root")
         inputs = {variable: variable.type(name=variable.name) for variable in model.data_vars}
@@ -29,9 +36,10 @@ class Compiled:
         if scalars:
             moved = offset + (root * point[-len(scalars) :]).sum(axis=1)
             values |= {variable: moved[at] for at, variable in enumerate(scalars)}
-        logp = graph_replace(
-            pm.pytensorf.rewrite_pregrad(model.logp(jacobian=jacobian)), values | inputs, strict=False
-        )
+        logp = model.logp(jacobian=jacobian)
+        if change:
+            logp = clone_replace(logp, change[0]) + change[1]
+        logp = graph_replace(pm.pytensorf.rewrite_pregrad(logp), values | inputs, strict=False)
         self.names = [variable.name for variable in inputs]
         self.function = pm.compile(
             [point, offset, root, *inputs.values()],

@@ -9,14 +9,16 @@ import pytensor.tensor as pt
 
 from bayesreg.data.rows import Rows
 from bayesreg.model.expression import evaluate
+from bayesreg.model.functions import NUMPY
 from bayesreg.model.priors import Flat, HalfFlat, Uniform
 from bayesreg.model.resolved import ResolvedCurve
 from bayesreg.optimise.least_squares import Residuals, solve
 from bayesreg.optimise.objective import differenced_hessian, inverse_root
-from bayesreg.results.route import Mode
+from bayesreg.results.route import Mode, blocks
 from bayesreg.results.variables import variables
 from bayesreg.twin.compiled import Compiled, Gradient
 from bayesreg.twin.readable import curve_functions, readable_model
+from bayesreg.twin.separable import MOST_SEPARATED, separated
 from bayesreg.twin.target import Target, climb, maximise
 
 # Up to here, optimising through NumPy is quicker than compiling first.
@@ -66,17 +68,45 @@ def _local_root(density: Gradient, size: int, units: np.ndarray) -> np.ndarray:
     return root
 
 
-def curve_target(model: ResolvedCurve, rows: Rows, theta: np.ndarray, for_sampling: bool) -> Target:
-    """The density near `theta`, which settles which mode is meant."""
+def _change_of_variables(model: ResolvedCurve, rows: Rows, built: Any) -> tuple[dict[Any, Any], Any]:
+    own = {name: built[variable.name] for name, variable in zip(model.parameters, variables(model))}
+    *columns, y = built.data_vars
+    inputs = dict(zip(model.inputs, columns))
+    sigma = built["sigma"] if model.unknown_scales else model.scales["sigma"]
+    precision = (pt.ones_like(y) if rows.weights is None else columns[-1]) / sigma**2
+    found, log_jacobian = separated(pt, curve_functions(model, rows), model, own | inputs, y, precision)
+    *values, log_jacobian = built.replace_rvs_by_values([*found.values(), log_jacobian])
+    return {built.rvs_to_values[own[name]]: value for name, value in zip(found, values)}, log_jacobian
+
+
+def _from_offsets(model: ResolvedCurve, rows: Rows, draws: np.ndarray) -> None:
+    """Put the linear parameters in place of their offsets."""
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    for part in blocks(len(draws), len(rows)):
+        values = dict(zip(model.parameters, draws[part].T)) | dict(zip(model.inputs, rows.X.T[:, :, None]))
+        sigma = draws[part, -1] if model.unknown_scales else model.scales["sigma"]
+        found, _ = separated(np, NUMPY, model, values, rows.y[:, None], weights[:, None] / sigma**2)
+        for name, value in found.items():
+            draws[part, model.parameters.index(name)] = value
+
+
+def curve_target(
+    model: ResolvedCurve, rows: Rows, theta: np.ndarray, for_sampling: bool, is_bent: bool = False
+) -> Target:
+    """The density near `theta`, which settles which mode is meant. `is_bent` says that it is far from normal."""
     built = readable_model(_with_bounds(model), rows)
-    compiled = Compiled(built, jacobian=for_sampling, many_calls=for_sampling or len(rows) > _FEW_ROWS)
+    offsets = model.linear_parameters[:MOST_SEPARATED] * is_bent
+    change = _change_of_variables(model, rows, built) if offsets else None
+    compiled = Compiled(built, for_sampling, for_sampling or len(rows) > _FEW_ROWS, change)
     data = {variable.name: variable.get_value() for variable in built.data_vars}
     # The readable model declares σ first, and a fit lists it last.
     names = [variable.name for variable in variables(model)]
     order = [names.index(variable.name) for variable in built.free_RVs]
     lower, upper = np.array([*model.bounds, (0, np.inf)])[order].T
     with np.errstate(all="ignore"):
-        natural = np.append(theta, np.sqrt(_rss(model, rows, theta) / len(rows)))[order]
+        natural = np.append(theta, np.sqrt(_rss(model, rows, theta) / len(rows)))
+        natural[offsets] = 0
+        natural = natural[order]
         width, boxed, positive = upper - lower, np.isfinite(upper), np.isfinite(lower) & np.isinf(upper)
         share = np.clip((natural - lower) / width, 1e-9, 1 - 1e-9)
         centre = np.where(
@@ -100,7 +130,10 @@ def curve_target(model: ResolvedCurve, rows: Rows, theta: np.ndarray, for_sampli
             values = np.where(
                 boxed, lower + width / (1 + np.exp(-free)), np.where(positive, np.exp(free), free)
             )
-        return values[:, np.argsort(order)]
+            values = values[:, np.argsort(order)]
+            if offsets:
+                _from_offsets(model, rows, values)
+        return values
 
     return Target(compiled.bind(data, centre, root), len(centre), parameters)
 

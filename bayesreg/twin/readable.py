@@ -115,7 +115,9 @@ def readable_model(model: Resolved, rows: Rows, **options: Any) -> pm.Model:
         sd = scales["sigma"]
         if rows.weights is not None:
             sd = sd / pt.sqrt(pm.Data(variable_name("weights", model.names), rows.weights, dims="obs"))
-        pm.Normal("y", mu, sd, observed=rows.y, dims="obs")
+        # As data, and not a constant, y lets a compiled curve be reused.
+        y = pm.Data("y observed", rows.y) if isinstance(model, ResolvedCurve) else rows.y
+        pm.Normal("y", mu, sd, observed=y, dims="obs")
     return built
 
 

@@ -67,9 +67,9 @@ def _fitted(points: np.ndarray, weights: np.ndarray, df: float) -> Part:
     return Part(share, mean, upper.T * np.sign(upper.diagonal()), df)
 
 
-def _proposal(points: np.ndarray, weights: np.ndarray, n_parts: int) -> list[Part]:
-    """Parts fitted by EM, starting from slices along the most skewed direction, and one wide safety net."""
-    whole = _fitted(points, weights, 8.0)
+def _proposal(points: np.ndarray, weights: np.ndarray, n_parts: int, reach: np.ndarray) -> list[Part]:
+    """Parts fitted by EM, starting from slices along the most skewed direction, and two wide safety nets."""
+    whole = _fitted(points, weights, 6.0)
     parts = [whole]
     if n_parts > 1:
         white = (points - whole.mean) @ np.linalg.inv(whole.root).T
@@ -81,12 +81,14 @@ def _proposal(points: np.ndarray, weights: np.ndarray, n_parts: int) -> list[Par
         shares = 1.0 * (slices == np.arange(n_parts)[:, None])
         for _ in range(12):
             held = [own for own in shares * weights if own.sum() ** 2 > 3 * points.shape[1] * (own @ own)]
-            parts = [_fitted(points, own, 8.0) for own in held] or [whole]
+            parts = [_fitted(points, own, 6.0) for own in held] or [whole]
             shares = special.softmax([part.log_density(points) for part in parts], axis=0)
     total = sum(part.share for part in parts)
-    return [part._replace(share=0.9 * part.share / total) for part in parts] + [
-        Part(0.1, whole.mean, 1.5 * whole.root, 2.0)
+    nets = [
+        Part(0.08, whole.mean, 1.5 * whole.root, 2.0),
+        Part(0.07, whole.mean, reach[:, None] * whole.root, 4.0),
     ]
+    return [part._replace(share=0.85 * part.share / total) for part in parts] + nets
 
 
 def _draw(parts: list[Part], log_target: Callable[[np.ndarray], np.ndarray], n: int, seed: int) -> Sample:
@@ -106,18 +108,34 @@ def _draw(parts: list[Part], log_target: Callable[[np.ndarray], np.ndarray], n: 
 
 
 def sample_by_importance(
-    log_target: Callable[[np.ndarray], np.ndarray], guesses: np.ndarray, size: int
+    log_target: Callable[[np.ndarray], np.ndarray], guesses: np.ndarray, reach: np.ndarray, size: int
 ) -> Sample:
-    """About `size` weighted draws, from a proposal that starts at the spread of `guesses` and learns."""
-    parts = best = _proposal(guesses, np.full(len(guesses), 1 / len(guesses)), 1)
+    """About `size` weighted draws, from a proposal that starts at the spread of `guesses` and learns.
+
+    A few go `reach` times as far in each coordinate, where a long, thin tail could lie.
+    """
+    parts = best = _proposal(guesses, np.full(len(guesses), 1 / len(guesses)), 1, reach)
     trial, highest = size // 4, 0.0
     for attempt in range(10):
         sample = _draw(parts, log_target, trial, attempt)
         if sample.effective() > highest:
             best, highest = parts, sample.effective()
-        if not highest or highest > 0.65 * trial:
+        if not highest or (attempt and highest > 0.65 * trial):
             break
         # Flatter weights keep the fit from collapsing on to a few lucky draws.
         power = next((0.7**k for k in range(60) if sample.effective(0.7**k) > 0.05 * trial), 1e-9)
-        parts = _proposal(sample.points, sample.weights(power), _PARTS if attempt else 1)
-    return _draw(best, log_target, size if highest > 0.25 * trial else 4 * size, 10)
+        parts = _proposal(sample.points, sample.weights(power), _PARTS if attempt else 1, reach)
+    sample = _draw(best, log_target, size if highest > 0.25 * trial else 4 * size, 10)
+    for seed in (11, 12):
+        if sample.is_sound or sample.effective() < _MIN_EFFECTIVE_DRAWS / 10:
+            break
+        # The heavy weights show where the proposal is too thin, so add parts there and keep the old ones.
+        heavy = np.argsort(sample.log_ratios)[-len(sample.points) // 100 :]
+        extra = _proposal(sample.points[heavy], special.softmax(sample.log_ratios[heavy]), _PARTS // 2, reach)
+        best = [
+            part._replace(share=share * part.share)
+            for share, own in ((0.75, best), (0.25, extra))
+            for part in own
+        ]
+        sample = _draw(best, log_target, 2 * size if sample.effective() > size / 4 else 4 * size, seed)
+    return sample

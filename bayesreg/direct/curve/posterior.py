@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
+from bayesreg.direct.curve.coordinates import Coordinates
 from bayesreg.direct.curve.density import CurveFit
 from bayesreg.direct.curve.determinacy import levels_off, undetermined
 from bayesreg.direct.curve.importance import sample_by_importance
@@ -13,7 +14,6 @@ from bayesreg.direct.curve.modes import CurveMode
 from bayesreg.direct.curve.weighted import CurveRoute, WeightedDraws
 from bayesreg.direct.densities import tail_slope
 from bayesreg.errors import ConvergenceError, InputError
-from bayesreg.model.priors import InvGammaVariance, LogNormal
 
 # The weights' coefficient of variation bounds the error of any mean, in posterior sds.
 _MAX_VARIATION = 0.02
@@ -66,56 +66,14 @@ def require_no_plateau(fit: CurveFit, mode: CurveMode, laplace: Laplace) -> None
         )
 
 
-class _Unbounded:
-    """Coordinates for importance sampling: logs or logits where a bound is felt, and σ against √RSS."""
-
-    def __init__(self, fit: CurveFit, draws: np.ndarray) -> None:
-        self.fit, self.size = fit, len(fit.lower)
-        theta = draws[:, : self.size]
-        felt = ((theta <= fit.lower) | (theta >= fit.upper)).any(axis=0)
-        felt |= [isinstance(prior, LogNormal | InvGammaVariance) for prior in fit.model.priors]
-        self.logit, self.log = felt & np.isfinite(fit.upper), felt & np.isinf(fit.upper)
-        self.lower, self.width = fit.lower[self.logit], (fit.upper - fit.lower)[self.logit]
-
-    def guesses(self, draws: np.ndarray, mode: CurveMode) -> np.ndarray:
-        """Laplace's draws, reflected into the bounds, in these coordinates."""
-        points = draws.copy()
-        theta = points[:, : self.size]
-        theta[:, self.log] = np.log(np.abs(theta[:, self.log]))
-        theta[:, self.logit] = special.logit(
-            np.abs(((theta[:, self.logit] - self.lower) / self.width + 1) % 2 - 1)
-        )
-        points[:, self.size :] = np.log(points[:, self.size :] / math.sqrt(mode.rss + self.fit.rounding))
-        return points
-
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        """The log posterior density of the points. Their parameters are left in `latest`."""
-        values = points.copy()
-        theta, logits = values[:, : self.size], points[:, : self.size][:, self.logit]
-        with np.errstate(all="ignore"):
-            jacobian = theta[:, self.log].sum(axis=1)
-            jacobian += (np.log(self.width) + special.log_expit(logits) + special.log_expit(-logits)).sum(
-                axis=1
-            )
-            theta[:, self.log] = np.exp(theta[:, self.log])
-            theta[:, self.logit] = self.lower + self.width * special.expit(logits)
-            rss, sigma = self.fit.rss(theta), self.fit.model.scales["sigma"]
-            if self.fit.model.unknown_scales:
-                sigma = values[:, -1] = np.exp(points[:, -1]) * np.sqrt(rss + self.fit.rounding)
-                jacobian += np.log(sigma)
-            density = self.fit.log_joint(theta, sigma, rss) + jacobian
-        self.latest = values
-        return np.where(density < np.inf, density, -np.inf)
-
-
 def corrected(fit: CurveFit, mode: CurveMode, laplace: Laplace) -> CurveRoute:
     """Laplace's posterior where it is accurate, and otherwise weighted draws if their weights are sound."""
     if laplace.is_confirmed:
         return laplace
     draws = laplace.linear.draws(2048, np.random.default_rng(0))
-    space = _Unbounded(fit, draws)
+    space = Coordinates(fit, mode, draws)
     size = 1 << 14 if len(fit.rows) < _FEW_ROWS else 1 << 12
-    sample = sample_by_importance(space.log_density, space.guesses(draws, mode), size)
+    sample = sample_by_importance(space.log_density, space.guesses(), space.reach, size)
     if not sample.is_sound:
         raise ConvergenceError(
             "Laplace's approximation is poor here, and importance sampling cannot correct it "
