@@ -46,6 +46,6 @@ with br.plot.style():
     bottom.set(
         xlabel="year",
         ylabel="observed − predicted (ppm)",
-        title=f"The trend overshoots, and the errors are not independent: successive weeks correlate at {correlation:.2f}",
+        title=f"The trend overshoots, and successive weeks' errors correlate at {correlation:.2f}",
     )
     save(figure, "co2_forecast", report)

@@ -23,8 +23,6 @@ def save(figure, name, *reports):
     """Write the figure, with the verdicts in its corner."""
     if reports:
         verdicts = ", ".join(dict.fromkeys(report.verdict for report in reports))
-        figure.supxlabel(
-            f"direct solution and PyMC: {verdicts}", x=0.995, ha="right", fontsize=8, color="#666666"
-        )
+        figure.supxlabel(f"direct solution and PyMC: {verdicts}", x=0.995, ha="right", fontsize=8, color="#666666")
     figure.savefig(FIGURES / f"{name}.png")
     plt.close(figure)

@@ -12,17 +12,13 @@ def animate(name, degree, data, step):
     model = br.Linear(f"y ~ poly(x, {degree}, raw=True)")
     trace, exact = br.mle(model, data, via=br.GradientDescent(step)).trace, br.mle(model, data)
     verdict = reconciled(model, data).verdict
-    print(
-        f"{name}: {trace.steps} steps, ending {np.abs(trace.x - exact.coef).max():.1e} from the closed form"
-    )
+    print(f"{name}: {trace.steps} steps, ending {np.abs(trace.x - exact.coef).max():.1e} from the closed form")
 
     grid = np.linspace(-2, 2, 100)
     last = int(np.argmax(trace.loss < 1.001 * trace.loss[-1]))
     figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.5), dpi=90)
     left.scatter(data["x"], data["y"], 14, "black", label="data")
-    left.plot(
-        grid, exact.predict({"x": grid})["mean"], "--", color="grey", linewidth=1.2, label="closed form"
-    )
+    left.plot(grid, exact.predict({"x": grid})["mean"], "--", color="grey", linewidth=1.2, label="closed form")
     (curve,) = left.plot(grid, 0 * grid, color=br.plot.COLORS[1], label=f"descent, γ = {step}")
     left.set(xlabel="x", ylabel="y", title="step 0")
     left.legend(loc="upper left" if degree == 1 else "upper right")
@@ -38,9 +34,7 @@ def animate(name, degree, data, step):
         left.set_title(f"step {at}: loss {trace.loss[at]:.1f}")
 
     frames = np.unique(np.geomspace(1, last + 1, 40).astype(int)) - 1
-    FuncAnimation(figure, show, [*frames, *[last] * 8]).save(
-        FIGURES / f"{name}.gif", PillowWriter(fps=7), dpi=90
-    )
+    FuncAnimation(figure, show, [*frames, *[last] * 8]).save(FIGURES / f"{name}.gif", PillowWriter(fps=7), dpi=90)
 
 
 rng, x = np.random.default_rng(3), np.linspace(-2, 2, 30)

@@ -18,12 +18,8 @@ print("uncorrected Laplace against NUTS:", br.check(laplace, report.sampled).ver
 ec90 = posterior.derive("ec50 * 9**(1/hill)")
 reading = 0.8
 unknown = posterior.invert(reading, x="conc", replicates=2)
-print(
-    f"EC90 {ec90['median']:.1f} (95% {ec90.lower:.1f} to {ec90.upper:.1f}), which is past the largest standard"
-)
-print(
-    f"a duplicate reading of {reading} is {unknown['median']:.2f} (95% {unknown.lower:.2f} to {unknown.upper:.2f})"
-)
+print(f"EC90 {ec90['median']:.1f} (95% {ec90.lower:.1f} to {ec90.upper:.1f}), which is past the largest standard")
+print(f"a duplicate reading of {reading} is {unknown['median']:.2f} (95% {unknown.lower:.2f} to {unknown.upper:.2f})")
 
 blue, orange, green, pink = br.plot.COLORS[:4]
 with br.plot.style():
@@ -36,8 +32,7 @@ with br.plot.style():
         ("EC90", ec90, at_ec90, pink),
     ):
         label = f"{name}: {found['median']:.3g} (95% {found.lower:.3g} to {found.upper:.3g})"
-        left.plot([found["median"]] * 2, [height, -0.1],, ":", color=color, linewidth=1.2
-        )
+        left.plot([found["median"]] * 2, [height, -0.1], ":", color=color, linewidth=1.2)
         handles += left.plot(
             [found.lower, found.upper],
             [-0.1, -0.1],

@@ -36,9 +36,7 @@ with br.plot.style():
     )
     figure.colorbar(beam, ax=axes["b"], label="p(y | x)").ax.set_ylim(0, beam.get_array().max())
     for name in "ab":
-        axes[name].plot(
-            grid, intercept + slope * grid, color=blue, label=f"y = {intercept:.2f} + {slope:.2f}x"
-        )
+        axes[name].plot(grid, intercept + slope * grid, color=blue, label=f"y = {intercept:.2f} + {slope:.2f}x")
         axes[name].scatter(x, y, 16, "black", zorder=3, label="data")
         axes[name].set(xlabel="x", ylabel="y", xlim=(0, 10), ylim=(-2.5, 12.5))
     axes["a"].legend(loc="upper left")

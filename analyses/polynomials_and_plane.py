@@ -22,9 +22,7 @@ with br.plot.style():
         fit = br.mle(model, curved)
         reports.append(reconciled(model, curved))
         print(f"degree {degree}: σ = {fit.sigma:.2f}")
-        left.plot(
-            grid, fit.predict({"x": grid})["mean"], dashes, label=f"degree {degree}: σ = {fit.sigma:.2f}"
-        )
+        left.plot(grid, fit.predict({"x": grid})["mean"], dashes, label=f"degree {degree}: σ = {fit.sigma:.2f}")
     left.scatter(x, curved["y"], 16, "black", label="data")
     left.set(xlabel="x", ylabel="y", title="A line against polynomials")
     left.legend(loc="lower right")

@@ -18,9 +18,7 @@ with br.plot.style():
     grid = {"x": np.linspace(x.min(), x.max(), 200)}
     certain, doubtful = estimate.predict(grid), report.posterior.predict(grid)
     left.scatter(x, gap["y"], 18, "black", zorder=3, label="data")
-    left.fill_between(
-        grid["x"], certain.obs_lower, certain.obs_upper, alpha=0.2, label="new observation, 95%"
-    )
+    left.fill_between(grid["x"], certain.obs_lower, certain.obs_upper, alpha=0.2, label="new observation, 95%")
     left.plot(grid["x"], certain["mean"], color=br.plot.COLORS[1], linewidth=1.3, label="mean")
     left.set(
         xlabel="x",

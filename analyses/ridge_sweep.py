@@ -34,9 +34,8 @@ with br.plot.style():
     for ax, (label, penalty) in zip(map(axes.get, "abc"), shown.items()):
         closed, twin = (br.find_map(ridge(penalty), train, via) for via in (None, "pymc"))
         reports.append(reconciled(ridge(penalty), train))
-        print(
-            f"λ = {penalty:.2g}: test error {error(closed, test):.3f}, the MAPs differ by {(closed.coef - twin.coef).abs().max():.1e}"
-        )
+        gap = (closed.coef - twin.coef).abs().max()
+        print(f"λ = {penalty:.2g}: test error {error(closed, test):.3f}, the MAPs differ by {gap:.1e}")
         ax.plot(test["x"], np.sin(np.pi * test["x"]), ":", color="grey", label="truth")
         ax.plot(test["x"], closed.predict(test)["mean"], label="closed-form MAP")
         ax.plot(
@@ -48,7 +47,7 @@ with br.plot.style():
             label="PyMC's MAP",
         )
         ax.scatter(train["x"], train["y"], 18, "black", zorder=3, label="training data")
-        ax.set(xlabel="x", ylabel="y", ylim=(-2.2, 2.2), title=f"λ = {penalty:.2g}: {label}")
+        ax.set(xlabel="x", ylabel="y", ylim=(-2.9, 2.9), title=f"λ = {penalty:.2g}: {label}")
         axes["d"].axvline(penalty, color="grey", linewidth=0.7)
     axes["c"].legend(loc="upper left")
     axes["d"].plot(penalties, train_error, "--", color=br.plot.COLORS[2], label="training")
@@ -58,8 +57,6 @@ with br.plot.style():
         color=br.plot.COLORS[3],
         label=f"test: least {min(test_error):.2f}, where the noise sd is {SIGMA}",
     )
-    axes["d"].set(
-        xscale="log", xlabel="λ = σ²/α²", ylabel="root mean squared error", ylim=(0, 1.3 * max(test_error))
-    )
+    axes["d"].set(xscale="log", xlabel="λ = σ²/α²", ylabel="root mean squared error", ylim=(0, 1.3 * max(test_error)))
     axes["d"].legend(loc="upper left", bbox_to_anchor=(0.07, 1))
     save(figure, "ridge_sweep", *reports)

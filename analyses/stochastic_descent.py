@@ -34,10 +34,7 @@ def path(*arguments, steps):
 start = np.zeros(2)
 true = gradient(start, np.arange(N))
 noisy = np.array(
-    [
-        -path(squared_error, gradient, start, br.SGD(1, batch_size=10, seed=seed), steps=1)[1]
-        for seed in range(1000)
-    ]
+    [-path(squared_error, gradient, start, br.SGD(1, batch_size=10, seed=seed), steps=1)[1] for seed in range(1000)]
 )
 print(f"full gradient {true.round(3)}, mean of {len(noisy)} batch gradients {noisy.mean(axis=0).round(3)}")
 

@@ -57,9 +57,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
     def _model(self, summary: Summary) -> br.Linear:
         # Each column's sd; or for one that is constant, its size.
         size = np.abs(summary.shift + summary.means[0])
-        sd = np.hypot(
-            np.linalg.norm(summary.factor, axis=0) / math.sqrt(summary.n), 0 if self.fit_intercept else size
-        )
+        sd = np.hypot(np.linalg.norm(summary.factor, axis=0) / math.sqrt(summary.n), 0 if self.fit_intercept else size)
         spread = np.where(sd > 1e-14 * size, sd, np.where(size > 0, size, 1))
         coef = self.coef or br.Normal(0, br.HalfCauchy(1), relative=True, unit=1 / spread[:-1])
         # This is 1/σ, cut off far below any real noise so that a perfect fit still has a posterior.
@@ -78,9 +76,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
             )
         else:
             basis = ArrayBasis(tuple(getattr(self, "feature_names_in_", unnamed(X.shape[1]))))
-            origin = Origin(
-                self._model(summary), basis, summary, math.nan, (X, y) if sample_weight is None else None
-            )
+            origin = Origin(self._model(summary), basis, summary, math.nan, (X, y) if sample_weight is None else None)
         self.posterior_: br.Posterior = from_summary(origin)
         centre = self.posterior_._route.coef_centre()  # type: ignore[attr-defined]
         self.intercept_, self.coef_ = (float(centre[0]), centre[1:]) if self.fit_intercept else (0.0, centre)

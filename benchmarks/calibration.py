@@ -30,17 +30,15 @@ def draws_for(X, y, correlation, rng, fault=None):
     """4 × 1,000 draws of the default model's posterior, through a Gaussian AR(1) copula."""
     design = np.column_stack([np.ones(len(y)), X])
     size, (centre, rss, *_) = design.shape[1], np.linalg.lstsq(design, y)
-    white = signal.lfilter(
-        [(1 - correlation**2) ** 0.5], [1, -correlation], rng.normal(size=(size + 1, 4, 1100))
-    )[..., 100:]
+    white = signal.lfilter([(1 - correlation**2) ** 0.5], [1, -correlation], rng.normal(size=(size + 1, 4, 1100)))[
+        ..., 100:
+    ]
     sigma = np.sqrt(rss / stats.chi2.isf(special.ndtr(white[-1]), len(y) - size))
     cov = np.linalg.inv(design.T @ design)
     gaps = sigma * np.einsum(
         "ij,jcd->icd", np.linalg.cholesky(np.diag(cov.diagonal()) if fault == FAULTS[3] else cov), white[:-1]
     )
-    gaps[1] = gaps[1] * {FAULTS[1]: 1.1, FAULTS[2]: 0.9}.get(fault, 1) + 0.15 * gaps[1].std() * (
-        fault == FAULTS[0]
-    )
+    gaps[1] = gaps[1] * {FAULTS[1]: 1.1, FAULTS[2]: 0.9}.get(fault, 1) + 0.15 * gaps[1].std() * (fault == FAULTS[0])
     return [*(centre[:, None, None] + gaps), sigma]
 
 
@@ -51,9 +49,7 @@ def verdicts(n, p, correlation, reports, fault=None):
             X, y = arrays(n, p, seed, correlation=0.3)
             fit = br.fit(br.Linear(), (X, y))
             found[
-                br.check(
-                    fit, dict(zip([*fit.coef.index, "sigma"], draws_for(X, y, correlation, rng, fault)))
-                ).verdict
+                br.check(fit, dict(zip([*fit.coef.index, "sigma"], draws_for(X, y, correlation, rng, fault)))).verdict
             ] += 1
     return [f"{count:,}" for count in (reports, found["agree"], found["inconclusive"], found["disagree"])]
 

@@ -22,7 +22,7 @@ EVIDENCE = br.Linear(coef=br.Normal(0, "evidence"), sigma="evidence")
 
 def evidence_race(n, p, target, label="", **conditioning):
     X, y = arrays(n, p, **conditioning)
-    # The peer has weak hyperpriors and counts the intercept's row, so its λ differs slightly. Ridge at our λ must match.
+    # The peer has weak hyperpriors and counts the intercept's row, so its λ differs slightly.
     fit = br.fit(EVIDENCE, (X, y))
     sigma, alpha = fit.summary()["mean"][-2:]
     exact = Ridge((sigma / alpha) ** 2).fit(X, y).coef_
@@ -131,9 +131,7 @@ def curves():
 def estimator():
     for n, p in ((1000, 10), (100_000, 20)):
         X, y = arrays(n, p)
-        runs = [
-            lambda kind=kind, X=X, y=y: kind().fit(X, y).coef_ for kind in (BayesianRegressor, BayesianRidge)
-        ]
+        runs = [lambda kind=kind, X=X, y=y: kind().fit(X, y).coef_ for kind in (BayesianRegressor, BayesianRidge)]
         yield race(f"`BayesianRegressor`, {n:,}×{p}", "`BayesianRidge`", *runs, tolerance=0.01)
 
 
@@ -160,7 +158,5 @@ def command_line():
     slope = json.loads(subprocess.check_output(command))["summary"]["log(income)"]["mean"]
     np.testing.assert_allclose(slope, np.polyfit(*np.log(pd.read_csv(path)).values.T, 1)[0])
     imports = [sys.executable, "-c", "import pandas, formulaic, scipy.linalg"]
-    times = [
-        typical_seconds(lambda words=words: subprocess.check_output(words), 5) for words in (command, imports)
-    ]
+    times = [typical_seconds(lambda words=words: subprocess.check_output(words), 5) for words in (command, imports)]
     yield Result("`bayesreg fit`, whole process", "importing the libraries", *times, 1 / 1.5)

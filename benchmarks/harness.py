@@ -36,16 +36,10 @@ class Result:
 
     def cells(self):
         target = (
-            ""
-            if self.target is None
-            else f"{self.target:g}×"
-            if self.target >= 1
-            else f"within {1 / self.target:.2g}×"
+            "" if self.target is None else f"{self.target:g}×" if self.target >= 1 else f"within {1 / self.target:.2g}×"
         )
         memory = (
-            ""
-            if self.our_megabytes is None
-            else f"{megabytes(self.our_megabytes)} / {megabytes(self.their_megabytes)}"
+            "" if self.our_megabytes is None else f"{megabytes(self.our_megabytes)} / {megabytes(self.their_megabytes)}"
         )
         ratio = (
             f"{self.speedup:,.{1 if self.speedup < 20 else 0}f}× faster"
@@ -135,6 +129,4 @@ def markdown(rows):
 def rewrite(page, marker, rows):
     """Replace the table between a pair of comments in a page of the docs."""
     path, pattern = ROOT / "docs" / page, rf"(?s)(<!-- {marker} -->\n).*?(<!-- /{marker} -->)"
-    path.write_text(
-        re.sub(pattern, lambda m: f"{m[1]}{markdown(rows)}\n{m[2]}", path.read_text("utf-8")), "utf-8"
-    )
+    path.write_text(re.sub(pattern, lambda m: f"{m[1]}{markdown(rows)}\n{m[2]}", path.read_text("utf-8")), "utf-8")

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 from harness import Result, seconds, table, typical_seconds
@@ -74,9 +75,7 @@ def our_samples():
 
 def in_new_process(call):
     for _ in range(2):
-        printed = subprocess.run(
-            [sys.executable, __file__, call], capture_output=True, text=True, check=True
-        ).stdout
+        printed = subprocess.run([sys.executable, __file__, call], capture_output=True, text=True, check=True).stdout
     return json.loads(printed.splitlines()[-1])
 
 
@@ -111,12 +110,8 @@ def long_data():
         times = []
         for n in (10**6, 1000):
             frame, formula = table(n, 20)
-            run = lambda verb=verb, frame=frame, formula=formula: verb(
-                br.Linear(formula), frame, seed=0, progress=False
-            )
-            (
-                run() if verb is br.reconcile else br.check(br.fit(br.Linear(formula), frame), run())
-            ).assert_agrees()
+            run = partial(verb, br.Linear(formula), frame, seed=0, progress=False)
+            (run() if verb is br.reconcile else br.check(br.fit(br.Linear(formula), frame), run())).assert_agrees()
             times.append(typical_seconds(run))
         yield Result(f"`{verb.__name__}`, 1,000,000×20, compiled", "our 1,000×20", *times, 1 / 3)
 

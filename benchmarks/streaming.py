@@ -54,9 +54,7 @@ def streams():
                 yield (
                     kind,
                     millions * 10**6,
-                    *json.loads(
-                        subprocess.check_output([sys.executable, __file__, source, str(millions * 10**6)])
-                    ),
+                    *json.loads(subprocess.check_output([sys.executable, __file__, source, str(millions * 10**6)])),
                 )
 
 

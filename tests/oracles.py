@@ -27,8 +27,7 @@ def dense_mixture(conditional, priors, ranges, nodes=60):
     points, weights = np.polynomial.legendre.leggauss(nodes)
     axes = [np.exp(np.log(low) + (points + 1) / 2 * np.log(high / low)) for low, high in ranges]
     masses = [
-        weights / 2 * np.log(high / low) * s * prior.pdf(s)
-        for s, prior, (low, high) in zip(axes, priors, ranges)
+        weights / 2 * np.log(high / low) * s * prior.pdf(s) for s, prior, (low, high) in zip(axes, priors, ranges)
     ]
     scales = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(axes))
     mass = np.prod(np.meshgrid(*masses, indexing="ij"), axis=0).ravel()

@@ -18,9 +18,7 @@ KINDS = {
     "quadrature": lambda: br.fit(
         br.Linear("y ~ poly(x, 2) + (1|g)", coef={"poly(x, 2)": br.Normal(0, br.HalfNormal(5))}), DATA
     ),
-    "evidence": lambda: br.fit(
-        br.Linear(coef=br.Normal(0, "evidence"), sigma="evidence"), (DATA[["x", "g"]], DATA.y)
-    ),
+    "evidence": lambda: br.fit(br.Linear(coef=br.Normal(0, "evidence"), sigma="evidence"), (DATA[["x", "g"]], DATA.y)),
     "laplace": lambda: br.fit(br.Nonlinear("y ~ a + b*sqrt(x)", start={"a": 0, "b": 1}), DATA),
     "importance": lambda: br.fit(
         br.Nonlinear("y ~ 5.2*(1 - exp(-k*x))", priors={"k": br.LogNormal(0, 1)}, sigma=1), DATA

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from oracles import assert_same_fit
 
 import bayesreg as br
-from bayesreg.data import dataset, files, transforms
+from bayesreg.data import dataset, files, tables, transforms
 
 MODELS = [
     br.Linear("y ~ scale(x) * c + center(z)", weights="w", missing="drop"),
@@ -35,10 +35,7 @@ def table(frame):
 
 @pytest.fixture
 def pieces(table):
-    return [
-        table[start:stop]
-        for start, stop in ((0, 0), (0, 20), (20, 22), (22, 22), (22, 23), (23, 50), (50, 60))
-    ]
+    return [table[start:stop] for start, stop in ((0, 0), (0, 20), (20, 22), (22, 22), (22, 23), (23, 50), (50, 60))]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -61,8 +58,9 @@ def test_large_files_and_wide_designs(table, tmp_path, monkeypatch, model):
     expected = br.fit(model, table)
     table.to_parquet(tmp_path / "a.parquet", row_group_size=7)
     table.to_csv(tmp_path / "a.csv")
-    for name, value in (("_HEAD_BYTES", 500), ("_LARGE_BYTES", 0), ("_LARGE_CELLS", 0)):
-        monkeypatch.setattr(files, name, value)
+    monkeypatch.setattr(files, "HEAD_BYTES", 500)
+    for name in ("_LARGE_BYTES", "_LARGE_CELLS"):
+        monkeypatch.setattr(tables, name, 0)
     monkeypatch.setattr(dataset, "_CELLS_AT_ONCE", 0)
     for data in (tmp_path / "a.parquet", tmp_path / "a.csv", table):
         assert_same_fit(br.fit(model, data), expected)
@@ -76,7 +74,8 @@ def test_an_iterator_says_what_to_fix(table, pieces):
         with pytest.raises(br.InputError, match=message):
             br.fit(br.Linear(f"y ~ {right}"), iter(pieces))
     model = br.Linear(
-        "y ~ scale(z, center=1, scale=2) + C(c, levels=['a', 'p', 'q', 'r']) + bs(w, knots=[1], lower_bound=0.5, upper_bound=2) + (1|g)"
+        "y ~ scale(z, center=1, scale=2) + C(c, levels=['a', 'p', 'q', 'r'])"
+        " + bs(w, knots=[1], lower_bound=0.5, upper_bound=2) + (1|g)"
     )
     assert_same_fit(br.fit(model, iter(pieces)), br.fit(model, table))
     curve = br.Nonlinear("rise ~ a*(1 - exp(-k*t))", start={"a": 1, "k": 1})
@@ -110,9 +109,7 @@ def test_a_cluster_that_loses_a_worker(table, pieces, tmp_path):
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
-        LocalCluster(
-            processes=True, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options
-        ) as cluster,
+        LocalCluster(processes=True, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options) as cluster,
         Client(cluster),
     ):
         fit = br.fit(MODELS[2], dd.from_map(partition, range(7), meta=table))

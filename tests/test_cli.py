@@ -123,9 +123,7 @@ def test_predict_keeps_the_input_and_disarms_formulas(call, frame):
     header, first, second = csv.reader(io.StringIO(out))
     assert status == 0 and header[:6] == ["id", "x", "c", "'=note", "mean", "predicted_mean"]
     assert first[:5] == ["007", "-1,5", "p", "'=SUM(A1)", "'@a"] and second[3:6] == ["'-2+3", "ok", ""]
-    assert_allclose(
-        list(map(float, first[5:])), br.load("fit").predict({"x": [-1.5], "c": ["p"]}).iloc[0], 1e-14
-    )
+    assert_allclose(list(map(float, first[5:])), br.load("fit").predict({"x": [-1.5], "c": ["p"]}).iloc[0], 1e-14)
     os.link("new.csv", "alias.csv")
     for target in ("new.csv", "alias.csv", "fit"):
         assert call("predict", "fit", "new.csv", "-o", target)[0] == 2

@@ -47,9 +47,7 @@ def test_dense_priors_match_the_textbook(seed, n, p, conjugate):
         shape, rate = a + n / 2, b + quadratic / 2
         variance, standard = rate / shape, stats.t(2 * shape)
         evidence = float(mp.loggamma(shape) - mp.loggamma(a)) + a * np.log(b) - shape * np.log(rate)
-        assert_allclose(
-            fit.summary().loc["sigma", "upper"], stats.invgamma(shape, scale=rate).ppf(0.975) ** 0.5, 1e-9
-        )
+        assert_allclose(fit.summary().loc["sigma", "upper"], stats.invgamma(shape, scale=rate).ppf(0.975) ** 0.5, 1e-9)
     else:
         variance, standard = sigma**2, stats.norm()
         evidence = -n * np.log(sigma) - quadratic / sigma**2 / 2
@@ -80,9 +78,7 @@ def test_default_model_equals_statsmodels(frame, weighted):
     fit, estimate = br.fit(model, frame), br.mle(model, frame)
     assert_allclose(fit.summary(0.9).loc[peer.params.index, ["lower", "upper"]], peer.conf_int(0.1), 1e-10)
     theirs = peer.get_prediction(frame, weights=frame.w if weighted else None).summary_frame()
-    assert_allclose(
-        fit.predict(frame).drop(columns=["mean_sd", "obs_sd"]), theirs.drop(columns="mean_se"), 1e-9
-    )
+    assert_allclose(fit.predict(frame).drop(columns=["mean_sd", "obs_sd"]), theirs.drop(columns="mean_se"), 1e-9)
     assert_allclose(estimate.se[peer.params.index], peer.bse, 1e-10)
     assert_allclose([estimate.rss, estimate.sigma**2], [peer.ssr, peer.ssr / len(frame)], 1e-10)
     assert_allclose(estimate.predict(frame)["mean"], peer.fittedvalues, 1e-10)
@@ -119,9 +115,7 @@ def test_known_noise_and_priors_by_name(frame):
         noise_sd="w",
     )
     design = np.column_stack([np.ones(60), frame.x, frame.z])
-    evidence, mean, cov = dense_conditional(
-        design, frame.y, np.array([2, 0, 1]), np.diag([16, 9, 0.25]), frame.w**2
-    )
+    evidence, mean, cov = dense_conditional(design, frame.y, np.array([2, 0, 1]), np.diag([16, 9, 0.25]), frame.w**2)
     fit = br.fit(model, frame)
     assert_allclose([*fit.coef, fit.log_evidence], [*mean, evidence], 1e-10)
     assert_allclose(fit.predict(frame).obs_sd ** 2, np.diag(design @ cov @ design.T) + frame.w**2, 1e-10)
@@ -163,9 +157,7 @@ def test_derive_from_draws(frame):
     fit = br.fit(br.Linear("y ~ x + z", sigma=1), frame)
     mean, sd = fit.summary().loc["x", ["mean", "sd"]]
     exact = stats.lognorm(sd, scale=np.exp(mean))
-    assert_allclose(
-        fit.derive("exp(x)")[:5], [exact.mean(), exact.std(), *exact.ppf([0.025, 0.5, 0.975])], 0.01
-    )
+    assert_allclose(fit.derive("exp(x)")[:5], [exact.mean(), exact.std(), *exact.ppf([0.025, 0.5, 0.975])], 0.01)
     assert np.isnan(fit.derive(f"1 / (x - {mean})")["mean"])
     with pytest.raises(br.InputError, match="Did you mean 'Intercept'"):
         fit.derive("intercept + 1")

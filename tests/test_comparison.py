@@ -77,9 +77,7 @@ def test_loo_on_a_million_rows(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 300e6
-    assert loo.elpd / 1e6 == pytest.approx(-stats.norm.entropy(), abs=0.003) and loo.p == pytest.approx(
-        3, abs=0.1
-    )
+    assert loo.elpd / 1e6 == pytest.approx(-stats.norm.entropy(), abs=0.003) and loo.p == pytest.approx(3, abs=0.1)
 
 
 def test_compare_exact_with_psis(frame):

@@ -72,9 +72,7 @@ def test_sgd_is_unbiased_and_a_step_costs_a_batch():
     moves = {}
     for seed in range(150):
         batches.clear()
-        trace = unfinished(
-            lambda seed=seed: br.descend(loss, grad, 0.0, br.SGD(0.01, batch_size=2, seed=seed), 6, 1)
-        )
+        trace = unfinished(lambda seed=seed: br.descend(loss, grad, 0.0, br.SGD(0.01, batch_size=2, seed=seed), 6, 1))
         (batch,) = (rows for rows in batches if len(rows) == 2)
         moves[frozenset(batch)] = trace.x
     assert set(moves) == set(map(frozenset, itertools.combinations(range(6), 2)))
@@ -120,9 +118,7 @@ def test_a_models_loss_is_half_its_rss_plus_the_penalty(frame):
 def test_sgd_never_diverges_in_silence(rng):
     x = rng.uniform(0, 1000, 500)
     data = {"x": x, "y": 3 + 2 * x + rng.normal(size=500)}
-    assert_allclose(
-        br.mle(br.Linear("y ~ x"), data, br.SGD(seed=0)).coef, np.polyfit(x, data["y"], 1)[::-1], 0.004
-    )
+    assert_allclose(br.mle(br.Linear("y ~ x"), data, br.SGD(seed=0)).coef, np.polyfit(x, data["y"], 1)[::-1], 0.004)
     assert unfinished(lambda: br.mle(br.Linear("y ~ x"), data, br.SGD(0.01, seed=0))).reason == "diverged"
 
 

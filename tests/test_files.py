@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from oracles import assert_same_fit
 
 import bayesreg as br
-from bayesreg.data import files
+from bayesreg.data import files, tables
 
 MODEL = br.Linear("cost ~ größe + town + day", missing="drop")
 
@@ -59,10 +59,7 @@ FORMS = {
     "day first": lambda t: csv(t, date_format="%d/%m/%Y").encode(),
     "month first": lambda t: csv(t, date_format="%m/%d/%y").encode(),
     "month names": lambda t: csv(t, date_format="%d %b %Y").encode(),
-    **{
-        f"missing as {word}": lambda t, word=word: csv(t, na_rep=word).encode()
-        for word in ("NA", "#N/A", "NULL", ".")
-    },
+    **{f"missing as {word}": lambda t, word=word: csv(t, na_rep=word).encode() for word in ("NA", "#N/A", "NULL", ".")},
 }
 
 
@@ -70,8 +67,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_of_text(table, tmp_path, monkeypatch, form, is_long):
     if is_long:
-        monkeypatch.setattr(files, "_HEAD_BYTES", 600)
-        monkeypatch.setattr(files, "_LARGE_BYTES", 600)
+        monkeypatch.setattr(files, "HEAD_BYTES", 600)
+        monkeypatch.setattr(tables, "_LARGE_BYTES", 600)
     (tmp_path / "data.txt").write_bytes(FORMS[form](table))
     fit = br.fit(MODEL, tmp_path / "data.txt")
     assert_same_fit(fit, br.fit(MODEL, table))
@@ -129,9 +126,9 @@ def test_utf_8_is_not_mistaken_for_windows(tmp_path):
 
 def test_a_stated_encoding(tmp_path):
     (tmp_path / "a.csv").write_bytes("가격,x\n1,2\n3,5\n".encode("cp949"))
-    assert br.mle(br.Linear("가격 ~ x"), br.DataFile(tmp_path / "a.csv", encoding="cp949")).coef[
-        "x"
-    ] == pytest.approx(2 / 3)
+    assert br.mle(br.Linear("가격 ~ x"), br.DataFile(tmp_path / "a.csv", encoding="cp949")).coef["x"] == pytest.approx(
+        2 / 3
+    )
 
 
 @pytest.mark.parametrize("missing", ["raise", "drop"])
@@ -191,15 +188,12 @@ PIECES = [
 
 
 @given(
-    content=st.lists(st.sampled_from(PIECES), max_size=25).map(lambda p: "".join(p).encode())
-    | st.binary(max_size=40),
+    content=st.lists(st.sampled_from(PIECES), max_size=25).map(lambda p: "".join(p).encode()) | st.binary(max_size=40),
     head=st.sampled_from([b"", b"y,x\n1,2\n"]),
 )
 def test_any_bytes_are_a_fit_or_an_input_error(tmp_path, content, head):
     (tmp_path / "a.csv").write_bytes(head + content)
     try:
-        assert np.isfinite(
-            br.fit(br.Linear("y ~ x", coef=br.Normal(0, 1), sigma=1), tmp_path / "a.csv").coef
-        ).all()
+        assert np.isfinite(br.fit(br.Linear("y ~ x", coef=br.Normal(0, 1), sigma=1), tmp_path / "a.csv").coef).all()
     except br.InputError as error:
         assert len(str(error)) > 15

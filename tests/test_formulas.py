@@ -24,9 +24,7 @@ def assert_matches_formulaic(right, frame):
     theirs = formulaic.model_matrix(right, frame)
     model = br.Linear(f"y ~ {right}")
     dataset, new = open_dataset(model, frame), frame[3:20].assign(x=frame.x[3:20] * 0.9)
-    assert ["Intercept"] * (model.intercept is not False) + list(dataset.basis.columns) == list(
-        theirs.columns
-    )
+    assert ["Intercept"] * (model.intercept is not False) + list(dataset.basis.columns) == list(theirs.columns)
     columns = list(dataset.basis.columns)
     assert_allclose(dataset.rows.X, theirs[columns].to_numpy(float), atol=1e-11)
     assert_allclose(
@@ -136,15 +134,11 @@ def test_every_kind_of_table_gives_one_fit(frame, tmp_path):
 
 
 def test_dates_are_days_unless_a_unit_is_given(frame):
-    data = frame.assign(
-        when=pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(60), "D"), day=np.arange(60)
-    )
+    data = frame.assign(when=pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(60), "D"), day=np.arange(60))
     plain, bare = br.fit(br.Linear("y ~ day"), data), br.fit(br.Linear("y ~ when"), data)
     assert bare.coef["when"] == pytest.approx(plain.coef["day"]) and "days since 1970-01-01" in repr(bare)
     assert_allclose(bare.predict({"when": ["2020-01-11"]}), plain.predict({"day": [10]}))
-    assert_allclose(
-        br.fit(br.Linear("y ~ years(when, since='2020-01-01')"), data).coef, plain.coef * [1, 365.25]
-    )
+    assert_allclose(br.fit(br.Linear("y ~ years(when, since='2020-01-01')"), data).coef, plain.coef * [1, 365.25])
     with pytest.raises(br.InputError, match="must hold dates"):
         bare.predict({"when": [3.0]})
 

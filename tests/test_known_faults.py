@@ -82,9 +82,7 @@ def test_improper_posteriors_name_a_cure():
         with pytest.raises(br.InputError, match=r"perfect fit.*InvGammaVariance"):
             br.fit(model, {"x": x, "y": 0.1 + 0.3 * x})
     assert_allclose(br.mle(LINE, {"x": x, "y": 0.1 + 0.3 * x}).coef, [0.1, 0.3])
-    assert br.fit(br.Linear("y ~ x", sigma=br.InvGammaVariance(2, 1)), {"x": x, "y": x}).coef[
-        "x"
-    ] == pytest.approx(1)
+    assert br.fit(br.Linear("y ~ x", sigma=br.InvGammaVariance(2, 1)), {"x": x, "y": x}).coef["x"] == pytest.approx(1)
     for n in (1, 2):
         with pytest.raises(br.InputError, match="Too few rows"):
             br.fit(LINE, {"x": x[:n], "y": x[:n]})
@@ -92,9 +90,7 @@ def test_improper_posteriors_name_a_cure():
 
 def test_the_intercept_is_not_shrunk(rng):
     x = rng.normal(5, 1, 100)
-    fit = br.fit(
-        br.Linear("y ~ x", coef=br.Normal(0, 2), sigma=1), {"x": x, "y": 100 + 2 * x + rng.normal(size=100)}
-    )
+    fit = br.fit(br.Linear("y ~ x", coef=br.Normal(0, 2), sigma=1), {"x": x, "y": 100 + 2 * x + rng.normal(size=100)})
     assert fit.coef["x"] == pytest.approx(2, abs=0.35)
 
 
@@ -111,9 +107,7 @@ def test_the_map_of_sigma_has_no_jacobian(frame):
     # Under HalfNormal(2), the mode solves σ⁴/4 + 60σ² = RSS.
     for prior, variance in ((br.Jeffreys(), rss / 61), (br.HalfNormal(2), np.roots([1 / 4, 60, -rss]).max())):
         for via in (None, "pymc"):
-            assert_allclose(
-                br.find_map(br.Linear("y ~ x", sigma=prior), frame, via).sigma ** 2, variance, 1e-9
-            )
+            assert_allclose(br.find_map(br.Linear("y ~ x", sigma=prior), frame, via).sigma ** 2, variance, 1e-9)
 
 
 @pytest.mark.parametrize("verb", [br.fit, br.mle, lambda *args: br.sample(*args, seed=0)])

@@ -34,9 +34,7 @@ def test_derivatives_and_the_twins_functions(name):
 
     from bayesreg.twin.expression import GUARDED_FUNCTIONS
 
-    inner = {1: "a*x + 1" if name == "arccosh" else "a*x", 2: "a*x, a**2", 3: "x > 0.5, a*x, a**3"}[
-        arity(name)
-    ]
+    inner = {1: "a*x + 1" if name == "arccosh" else "a*x", 2: "a*x, a**2", 3: "x > 0.5, a*x, a**3"}[arity(name)]
     tree, x = parse(f"{name}({inner})"), np.array([0.2, 0.9])
     values, slopes = Curve(Tape(tree, ["a"], ["x"]), x[:, None]).slopes(np.array([0.7]))
     above, below = (evaluate(tree, {"a": 0.7 + step, "x": x}) for step in (1e-6, -1e-6))
@@ -155,15 +153,11 @@ def test_a_plateau_asks_for_a_prior():
             )
 
 
-@pytest.mark.parametrize(
-    "share", ["(x/e)**h/(1 + (x/e)**h)", "1/(1 + (e/x)**h)", "1/(1 + exp(h*(log(e) - log(x))))"]
-)
+@pytest.mark.parametrize("share", ["(x/e)**h/(1 + (x/e)**h)", "1/(1 + (e/x)**h)", "1/(1 + exp(h*(log(e) - log(x))))"])
 def test_dose_zero(rng, share):
     x = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30], 6)
     data = {"x": x, "y": 100 * x**0.8 / (1 + x**0.8) + rng.normal(0, 3, len(x))}
-    model = br.Nonlinear(
-        f"y ~ low + (top - low)*{share}", start={"top": 50, "e": 2, "h": 0.5}, fixed={"low": 0}
-    )
+    model = br.Nonlinear(f"y ~ low + (top - low)*{share}", start={"top": 50, "e": 2, "h": 0.5}, fixed={"low": 0})
     peer = optimize.curve_fit(
         lambda x, top, e, h: top * x**h / (e**h + x**h), x, data["y"], [100, 1, 1], xtol=1e-14, ftol=1e-14
     )[0]
@@ -196,9 +190,7 @@ def test_invert_covers(rng, is_curve, trials):
 
 
 def test_invert_flags_trouble(frame):
-    parabola = br.fit(br.Linear("y ~ I(x**2)"), frame.assign(y=frame.x**2 + frame.z / 50)).invert(
-        1, within=(-3, 3)
-    )
+    parabola = br.fit(br.Linear("y ~ I(x**2)"), frame.assign(y=frame.x**2 + frame.z / 50)).invert(1, within=(-3, 3))
     assert parabola["flag"] == "several solutions" and len(parabola["intervals"]) == 2
     assert_allclose(parabola["solutions"], [-1, 1], atol=0.01)
     saturated = br.fit(RISE, frame).invert(4.9)
@@ -216,9 +208,7 @@ def test_a_banana_is_followed_to_its_end(noise, seed):
     g = x / (k[:, None] + x)
     length = np.linalg.norm(g, axis=1)
     density = stats.norm.pdf(np.log(k), 1) / length * (y @ y - (g @ y / length) ** 2) ** -5.5
-    fit = br.fit(
-        br.Nonlinear("y ~ a*x/(k + x)", start={"a": 10}, priors={"k": br.LogNormal(1, 1)}), {"x": x, "y": y}
-    )
+    fit = br.fit(br.Nonlinear("y ~ a*x/(k + x)", start={"a": 10}, priors={"k": br.LogNormal(1, 1)}), {"x": x, "y": y})
     assert_allclose(
         np.interp(fit.summary().loc["k"][2:], k, density.cumsum() / density.sum()),
         [0.025, 0.5, 0.975],

@@ -35,9 +35,7 @@ def test_the_drawn_edges_are_those_of_predict(rng, verb):
     for shape, kind in zip(drawn, ("obs", "mean")):
         edges = pd.DataFrame(shape.get_paths()[0].vertices).groupby(0)[1].agg(["min", "max"])
         assert 5 in edges.index
-        assert_allclose(
-            edges, fit.predict({"x": edges.index}, 0.9)[[f"{kind}_lower", f"{kind}_upper"]], atol=1e-12
-        )
+        assert_allclose(edges, fit.predict({"x": edges.index}, 0.9)[[f"{kind}_lower", f"{kind}_upper"]], atol=1e-12)
 
 
 def test_held_values_are_stated_and_splits_are_labelled(frame):
@@ -54,9 +52,7 @@ def test_the_forest_shows_the_summary(frame):
     names = [label.get_text() for label in ax.get_yticklabels()]
     assert names == ["x", "c[T.q]", "c[T.r]"]
     for row, (name, line) in enumerate(zip(names, ax.lines)):
-        assert_allclose(
-            line.get_xydata(), [[end, row] for end in fit.summary(0.9).loc[name, ["lower", "upper"]]]
-        )
+        assert_allclose(line.get_xydata(), [[end, row] for end in fit.summary(0.9).loc[name, ["lower", "upper"]]])
 
 
 def test_every_plot_keeps_names_as_text(frame):

@@ -20,12 +20,8 @@ MODELS = {
     "default": br.Linear("y ~ x + c"),
     "raw polynomial in a year": br.Linear("y ~ poly(year, 3, raw=True)", weights="w"),
     "timestamp and offset": br.Linear("I(y + 1e9) ~ I(t + 1.7e9)"),
-    "correlated prior": br.Linear(
-        "y ~ x + z + t", coef={("x", "z"): N([1, 0], cov=[[1, 0.5], [0.5, 2]])}, sigma=0.9
-    ),
-    "prior on an uncentred intercept": br.Linear(
-        "y ~ year", coef=N(0, 2), intercept=N(0, 1), sigma=br.HalfNormal(1)
-    ),
+    "correlated prior": br.Linear("y ~ x + z + t", coef={("x", "z"): N([1, 0], cov=[[1, 0.5], [0.5, 2]])}, sigma=0.9),
+    "prior on an uncentred intercept": br.Linear("y ~ year", coef=N(0, 2), intercept=N(0, 1), sigma=br.HalfNormal(1)),
     "conjugate": br.Linear("y ~ x", coef=N(0, 5, relative=True), sigma=br.InvGammaVariance(2, 1)),
     "learned penalty": br.Linear("y ~ x + z + t", coef=N(0, br.HalfCauchy(1), unit=[1, 1, 0.3])),
     "evidence": br.Linear("y ~ x + z", coef=N(0, "evidence"), sigma="evidence"),
@@ -60,9 +56,7 @@ def test_the_two_sides_agree(frame, name):
 
 
 def test_wide_data_skips_the_mle(rng):
-    report = br.reconcile(
-        br.Linear(coef=N(0, 1), sigma=1), (rng.normal(size=(8, 20)), rng.normal(size=8)), seed=0
-    )
+    report = br.reconcile(br.Linear(coef=N(0, 1), sigma=1), (rng.normal(size=(8, 20)), rng.normal(size=8)), seed=0)
     assert report.verdict == "agree" and "MLE is skipped" in repr(report)
 
 
@@ -141,9 +135,7 @@ def test_a_poor_approximation_is_told_from_a_different_model(frame, monkeypatch)
     from bayesreg.direct.curve import importance
 
     monkeypatch.setattr(importance, "_MIN_EFFECTIVE_DRAWS", 10**9)
-    model = br.Nonlinear(
-        "rise ~ a*(1 - exp(-k*t))", start={"a": 5}, priors={"k": br.LogNormal(0, 1)}, sigma=2
-    )
+    model = br.Nonlinear("rise ~ a*(1 - exp(-k*t))", start={"a": 5}, priors={"k": br.LogNormal(0, 1)}, sigma=2)
     with pytest.raises(br.ConvergenceError, match=r"br\.sample"):
         br.fit(model, frame[::6])
     report = br.reconcile(model, frame[::6], seed=0)
@@ -156,9 +148,7 @@ def gaussian(frame):
 
 
 def exact_draws(fit, rng, correlation=0.0, cov=None):
-    white = signal.lfilter([(1 - correlation**2) ** 0.5], [1, -correlation], rng.normal(size=(3, 4, 1100)))[
-        ..., 100:
-    ]
+    white = signal.lfilter([(1 - correlation**2) ** 0.5], [1, -correlation], rng.normal(size=(3, 4, 1100)))[..., 100:]
     values = np.einsum("ij,jcd->icd", np.linalg.cholesky(fit.cov if cov is None else cov), white)
     return {name: fit.coef[name] + column for name, column in zip(fit.coef.index, values)}
 
@@ -168,9 +158,7 @@ def test_check_catches_small_faults(gaussian, rng, fault):
     mean, sd = gaussian.summary().loc["x", ["mean", "sd"]]
     caught = 0
     for _ in range(100):
-        sample = exact_draws(
-            gaussian, rng, cov=np.diag(np.diag(gaussian.cov)) if fault == "correlation" else None
-        )
+        sample = exact_draws(gaussian, rng, cov=np.diag(np.diag(gaussian.cov)) if fault == "correlation" else None)
         sample["x"] = (
             mean
             + (sample["x"] - mean) * {"larger sd": 1.1, "smaller sd": 0.9}.get(fault, 1)
@@ -182,8 +170,7 @@ def test_check_catches_small_faults(gaussian, rng, fault):
 
 def test_check_does_not_cry_wolf(gaussian, rng):
     verdicts = [
-        br.check(gaussian, exact_draws(gaussian, rng, correlation)).verdict
-        for correlation in (0, 0.6, -0.3) * 50
+        br.check(gaussian, exact_draws(gaussian, rng, correlation)).verdict for correlation in (0, 0.6, -0.3) * 50
     ]
     assert set(verdicts) == {"agree"}
 
@@ -192,9 +179,7 @@ def test_poor_draws_are_inconclusive(gaussian, rng):
     good = exact_draws(gaussian, rng)
     apart = good | {"x": good["x"] + np.c_[[0, 0, 0, 0.3]]}
     diverged = gaussian.to_arviz(seed=0)
-    diverged["sample_stats"] = diverged.posterior.dataset.assign(diverging=diverged.posterior.draw == 3)[
-        ["diverging"]
-    ]
+    diverged["sample_stats"] = diverged.posterior.dataset.assign(diverging=diverged.posterior.draw == 3)[["diverging"]]
     for sample, reason in (
         (exact_draws(gaussian, rng, 0.97), "effective"),
         (apart, "chains differ"),
@@ -232,12 +217,9 @@ def test_to_pymc_is_a_plain_model_to_extend(frame):
     model = br.Linear("y ~ x", coef=N(1, 2), intercept=N(0, 3), sigma=br.HalfNormal(2))
     built = br.to_pymc(model, frame)
     expected = (
-        stats.norm.logpdf(frame.y, 0.5 + 2 * frame.x, 1.5).sum()
-        + stats.norm.logpdf([0.5, 2], [0, 1], [3, 2]).sum()
+        stats.norm.logpdf(frame.y, 0.5 + 2 * frame.x, 1.5).sum() + stats.norm.logpdf([0.5, 2], [0, 1], [3, 2]).sum()
     )
-    logp = built.compile_logp(jacobian=False, mode="FAST_COMPILE")(
-        {"coef": [0.5, 2], "sigma_log__": np.log(1.5)}
-    )
+    logp = built.compile_logp(jacobian=False, mode="FAST_COMPILE")({"coef": [0.5, 2], "sigma_log__": np.log(1.5)})
     assert logp == pytest.approx(expected + stats.halfnorm.logpdf(1.5, scale=2), abs=1e-7)
     with built:
         pm.Deterministic("twice", 2 * built["coef"], dims="term")

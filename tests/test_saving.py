@@ -26,9 +26,7 @@ def test_a_round_trip_changes_nothing_and_old_files_open(kind, tmp_path):
     for version in range(1, archive.VERSION + 1):
         old = br.load(FOLDER / str(version) / f"{kind}.fit")
         assert old.method == fit.method
-        assert_allclose(
-            old.predict(DATA), fit.predict(DATA), atol={"nuts": 0.15, "importance": 0.01}.get(kind, 1e-7)
-        )
+        assert_allclose(old.predict(DATA), fit.predict(DATA), atol={"nuts": 0.15, "importance": 0.01}.get(kind, 1e-7))
 
 
 def test_a_new_process_needs_no_data(tmp_path):
@@ -91,9 +89,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch, failure):
 def rewritten(old, new, path):
     with zipfile.ZipFile(FOLDER / "1" / "closed-form.fit") as source, zipfile.ZipFile(path, "w") as target:
         for name in source.namelist():
-            target.writestr(
-                name, source.read(name).replace(old, new) if name.endswith("json") else source.read(name)
-            )
+            target.writestr(name, source.read(name).replace(old, new) if name.endswith("json") else source.read(name))
     return path
 
 

@@ -24,11 +24,7 @@ def test_it_is_ridge_given_the_scales(frame):
     ours, peer = BayesianRegressor(br.Normal(0, 0.5), 2.0).fit(X, frame.y), Ridge(16).fit(X, frame.y)
     assert_allclose([ours.intercept_, *ours.coef_], [peer.intercept_, *peer.coef_])
     assert list(ours.posterior_.coef.index) == ["Intercept", "x", "z"]
-    pieces = (
-        BayesianRegressor(br.Normal(0, 0.5), 2.0)
-        .partial_fit(X[:1], frame.y[:1])
-        .partial_fit(X[1:], frame.y[1:])
-    )
+    pieces = BayesianRegressor(br.Normal(0, 0.5), 2.0).partial_fit(X[:1], frame.y[:1]).partial_fit(X[1:], frame.y[1:])
     assert_allclose(pieces.predict(X, return_std=True), ours.predict(X, return_std=True))
 
 
@@ -67,6 +63,4 @@ def test_pipelines_searches_and_joblib(frame):
     stream = io.BytesIO()
     joblib.dump(search.best_estimator_, stream)
     stream.seek(0)
-    assert_allclose(
-        joblib.load(stream).predict(X, return_std=True), search.best_estimator_.predict(X, return_std=True)
-    )
+    assert_allclose(joblib.load(stream).predict(X, return_std=True), search.best_estimator_.predict(X, return_std=True))

@@ -49,15 +49,14 @@ def test_a_direct_fit_loads_nothing_heavy(engel, tmp_path):
     code = f"""
 import sys, bayesreg as br
 path = {str(engel)!r}
-for model in (br.Linear("foodexp ~ cr(income, df=3) - 1", sigma=br.HalfNormal(100)), br.Nonlinear("foodexp ~ a*income**b", start=dict(a=1, b=1))):
+line = br.Linear("foodexp ~ cr(income, df=3) - 1", sigma=br.HalfNormal(100))
+for model in (line, br.Nonlinear("foodexp ~ a*income**b", start=dict(a=1, b=1))):
     br.mle(model, path), br.find_map(model, path, br.Momentum())
     br.fit(model, path).save("fit")
     repr(br.load("fit")), br.load("fit").predict(path)
-print([name for name in sys.modules if name.split(".")[0].split("_")[0] in ("pymc", "pytensor", "arviz", "matplotlib", "dask", "sklearn")])
+print([name for name in sys.modules if name.startswith(("pymc", "pytensor", "arviz", "matplotlib", "dask"))])
 """
     assert (
-        subprocess.run(
-            [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
-        ).stdout
+        subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
         == "[]\n"
     )

@@ -35,9 +35,7 @@ def test_posteriordb(reference):
         if spec["kind"] == "linear":
             intercept = "Intercept" in spec["design_columns"] and intercept
             summary = br.fit(
-                br.Linear(
-                    spec["formula"], coef=coef, intercept=intercept, sigma=prior_from(spec["sigma_prior"])
-                ),
+                br.Linear(spec["formula"], coef=coef, intercept=intercept, sigma=prior_from(spec["sigma_prior"])),
                 path,
             ).summary()
             found = {
@@ -46,9 +44,7 @@ def test_posteriordb(reference):
             }
         else:
             fit = br.fit(
-                br.Linear(
-                    "y ~ 1 + (1|school)", intercept=intercept, group_sd=br.HalfCauchy(5), noise_sd="sigma"
-                ),
+                br.Linear("y ~ 1 + (1|school)", intercept=intercept, group_sd=br.HalfCauchy(5), noise_sd="sigma"),
                 path,
             )
             found = {f"theta[{j}]": fit.derive(f"Intercept + school[{j}]") for j in range(1, 9)}
@@ -89,13 +85,9 @@ def test_each_prior_on_sigma(frame, prior, peer):
     design = np.column_stack([np.ones(12), data.x])
 
     def conditional(sigma):
-        return dense_conditional(
-            design, data.y.to_numpy(), np.array([3, 1]), np.diag([4.0, 0.25]), sigma**2 / data.w
-        )
+        return dense_conditional(design, data.y.to_numpy(), np.array([3, 1]), np.diag([4.0, 0.25]), sigma**2 / data.w)
 
-    fit = br.fit(
-        br.Linear("y ~ x", coef=br.Normal(1, 0.5), intercept=br.Normal(3, 2), sigma=prior, weights="w"), data
-    )
+    fit = br.fit(br.Linear("y ~ x", coef=br.Normal(1, 0.5), intercept=br.Normal(3, 2), sigma=prior, weights="w"), data)
     assert fit.method == "quadrature"
     assert_matches_mixture(fit, dense_mixture(conditional, [peer], [(0.1, 100)], 200), 1e-8)
     for column, prob in (("lower", 0.025), ("upper", 0.975)):
@@ -126,9 +118,7 @@ def test_three_scales(frame):
         ),
         data,
     )
-    assert_matches_mixture(
-        fit, dense_mixture(conditional, [peer] * 3, [(0.3, 4), (0.15, 25), (0.04, 20)], 32)
-    )
+    assert_matches_mixture(fit, dense_mixture(conditional, [peer] * 3, [(0.3, 4), (0.15, 25), (0.04, 20)], 32))
     assert_allclose(np.sqrt(np.diag(fit.cov)), fit.summary()["sd"][:3], 1e-10)
 
 
@@ -139,9 +129,7 @@ def test_mass_near_zero_on_wide_data(rng):
     def conditional(sigma, alpha):
         return dense_conditional(X, y, np.zeros(9), alpha**2 * np.eye(9), np.full(6, sigma**2))
 
-    fit = br.fit(
-        br.Linear(coef=br.Normal(0, br.HalfNormal(1)), intercept=False, sigma=br.HalfNormal(1)), (X, y)
-    )
+    fit = br.fit(br.Linear(coef=br.Normal(0, br.HalfNormal(1)), intercept=False, sigma=br.HalfNormal(1)), (X, y))
     assert_matches_mixture(fit, dense_mixture(conditional, [stats.halfnorm()] * 2, [(1e-8, 7)] * 2, 130))
 
 
@@ -169,9 +157,7 @@ def test_tails_decide_propriety_and_moments(frame):
     summary = br.fit(br.Linear("y ~ x + (1|g)", group_sd=br.HalfCauchy(1)), two).summary()
     assert np.isfinite(summary["mean"]).all()
     assert list(summary.index[np.isinf(summary["sd"])]) == ["Intercept", "g[a]", "g[b]", "g_sd"]
-    assert np.isfinite(br.fit(br.Linear("y ~ x + (1|g)", group_sd=br.HalfCauchy(1)), three).summary()).all(
-        axis=None
-    )
+    assert np.isfinite(br.fit(br.Linear("y ~ x + (1|g)", group_sd=br.HalfCauchy(1)), three).summary()).all(axis=None)
 
 
 def test_simulation_based_calibration(rng):
@@ -184,10 +170,7 @@ def test_simulation_based_calibration(rng):
         coef = rng.normal(size=4) * [sigma, alpha, alpha, alpha]
         fit = br.fit(model, (X, coef[0] + X @ coef[1:] + rng.normal(0, sigma, 12)))
         ranks.append((fit.draws(19, seed).to_numpy() < [*coef, sigma, alpha]).sum(axis=0))
-    assert (
-        min(stats.chisquare(np.bincount(column, minlength=20)).pvalue for column in np.transpose(ranks))
-        > 1e-3
-    )
+    assert min(stats.chisquare(np.bincount(column, minlength=20)).pvalue for column in np.transpose(ranks)) > 1e-3
 
 
 EVIDENCE = br.Linear(coef=br.Normal(0, "evidence"), sigma="evidence")
@@ -196,9 +179,7 @@ EVIDENCE = br.Linear(coef=br.Normal(0, "evidence"), sigma="evidence")
 def test_evidence_equals_scikit_learn(rng):
     X = rng.normal(size=(40, 6))
     y = X @ rng.normal(size=6) + rng.normal(size=40)
-    peer = BayesianRidge(fit_intercept=False, alpha_1=0, alpha_2=0, lambda_1=0, lambda_2=0, tol=1e-14).fit(
-        X, y
-    )
+    peer = BayesianRidge(fit_intercept=False, alpha_1=0, alpha_2=0, lambda_1=0, lambda_2=0, tol=1e-14).fit(X, y)
     fit = br.fit(br.Linear(coef=br.Normal(0, "evidence"), intercept=False, sigma="evidence"), (X, y))
     assert_allclose(fit.summary()["mean"], [*peer.coef_, peer.alpha_**-0.5, peer.lambda_**-0.5], 1e-9)
     assert fit.method == "evidence" and "at its maximum" in repr(fit)
@@ -212,9 +193,7 @@ def test_evidence_integrates_out_a_flat_intercept(rng, shape):
 
     def negative(logs):
         cov = np.exp(2 * logs[0]) * np.eye(30) + np.exp(2 * logs[1]) * X @ X.T
-        return np.log(30) / 2 - stats.multivariate_normal(cov=contrasts @ cov @ contrasts.T).logpdf(
-            contrasts @ y
-        )
+        return np.log(30) / 2 - stats.multivariate_normal(cov=contrasts @ cov @ contrasts.T).logpdf(contrasts @ y)
 
     best = optimize.minimize(negative, [0, 0], method="Nelder-Mead", options={"xatol": 1e-9, "fatol": 1e-13})
     fit = br.fit(EVIDENCE, (X, y))
@@ -227,9 +206,7 @@ def test_evidence_beside_a_number_or_a_prior(frame, sigma):
     def evidence(sd):
         return br.fit(br.Linear("y ~ x + z", coef=br.Normal(0, sd), sigma=sigma), frame)
 
-    best = optimize.minimize_scalar(
-        lambda sd: -evidence(sd).log_evidence, bounds=(0.1, 10), options={"xatol": 1e-8}
-    )
+    best = optimize.minimize_scalar(lambda sd: -evidence(sd).log_evidence, bounds=(0.1, 10), options={"xatol": 1e-8})
     assert evidence("evidence").summary().loc["coef_sd", "mean"] == pytest.approx(best.x, rel=1e-5)
 
 
@@ -243,13 +220,9 @@ def test_evidence_says_when_it_is_at_the_boundary(frame, sigma):
 
 def test_evidence_for_groups_is_reml(frame):
     peer = smf.mixedlm("y ~ x", frame, groups="g").fit(reml=True, method="bfgs", gtol=1e-9)
-    summary = br.fit(br.Linear("y ~ x + (1|g)", sigma="evidence", group_sd="evidence"), frame).summary()[
-        "mean"
-    ]
+    summary = br.fit(br.Linear("y ~ x + (1|g)", sigma="evidence", group_sd="evidence"), frame).summary()["mean"]
     effects = [effect.item() for effect in peer.random_effects.values()]
-    assert_allclose(
-        summary, [*peer.fe_params, *effects, peer.scale**0.5, peer.cov_re.iloc[0, 0] ** 0.5], atol=1e-5
-    )
+    assert_allclose(summary, [*peer.fe_params, *effects, peer.scale**0.5, peer.cov_re.iloc[0, 0] ** 0.5], atol=1e-5)
 
 
 def test_fixed_effects_equal_dummies(frame):
@@ -258,12 +231,8 @@ def test_fixed_effects_equal_dummies(frame):
         smf.ols("y ~ 0 + g + x", frame).fit(),
     )
     assert_allclose(panel.summary().loc[dummies.params.index, ["lower", "upper"]], dummies.conf_int(), 1e-10)
-    assert_allclose(
-        panel.predict(frame).obs_upper, dummies.get_prediction(frame).summary_frame().obs_ci_upper, 1e-10
-    )
-    assert_allclose(
-        panel.derive("g[a] - g[b]")[["lower", "upper"]], dummies.t_test("g[a] - g[b]").conf_int()[0], 1e-10
-    )
+    assert_allclose(panel.predict(frame).obs_upper, dummies.get_prediction(frame).summary_frame().obs_ci_upper, 1e-10)
+    assert_allclose(panel.derive("g[a] - g[b]")[["lower", "upper"]], dummies.t_test("g[a] - g[b]").conf_int()[0], 1e-10)
     assert_allclose(br.mle(br.Linear("y ~ x + (1|g)"), frame).se[dummies.params.index], dummies.bse, 1e-10)
     with pytest.raises(br.InputError, match="level 'new'"):
         panel.predict({"x": [0], "g": ["new"]})
@@ -312,6 +281,12 @@ def test_draws_are_continuous_and_follow_the_marginals(frame, formula):
     assert draws.nunique().min() == 40_000
     for prob in (0.3, 0.9):
         summary = fit.summary(prob)
-        assert_allclose(
-            [(draws < summary.lower).mean(), (draws > summary.upper).mean()], (1 - prob) / 2, atol=0.01
-        )
+        assert_allclose([(draws < summary.lower).mean(), (draws > summary.upper).mean()], (1 - prob) / 2, atol=0.01)
+
+
+def test_a_scale_that_its_prior_pins_down(frame):
+    pinned, fixed = (
+        br.fit(br.Linear("y ~ x + (1|g)", group_sd=sd), frame).summary() for sd in (br.LogNormal(0, 1e-4), 1.0)
+    )
+    assert_allclose(pinned[:-1], fixed, atol=1e-6)
+    assert_allclose(pinned.loc["g_sd"][2:], stats.lognorm(1e-4).ppf([0.025, 0.5, 0.975]), atol=1e-6)

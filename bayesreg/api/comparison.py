@@ -42,9 +42,7 @@ def _shared_improper_parts(posterior: "Posterior") -> tuple[bool, bool]:
 def _log_evidences(posteriors: Mapping[str, "Posterior"]) -> dict[str, float]:
     """Those that exist, if they all count the same improper priors as 1 and 1/σ."""
     having = {
-        name: fit
-        for name, fit in posteriors.items()
-        if fit.method != "nuts" and not fit._route.model.improper_priors
+        name: fit for name, fit in posteriors.items() if fit.method != "nuts" and not fit._route.model.improper_priors
     }
     kinds = {(*_shared_improper_parts(fit), fit.method == "evidence") for fit in having.values()}
     return {name: fit.log_evidence for name, fit in having.items()} if len(kinds) == 1 else {}
@@ -72,17 +70,13 @@ def compare(posteriors: Mapping[str, "Posterior"], data: Any = None) -> pd.DataF
         or len(posteriors) < 2
         or not all(hasattr(p, "_route") for p in posteriors.values())
     ):
-        raise InputError(
-            f"compare needs a dict of two or more posteriors by name, but got {brief(posteriors, 60)}."
-        )
+        raise InputError(f"compare needs a dict of two or more posteriors by name, but got {brief(posteriors, 60)}.")
     first, y = next(iter(posteriors)), None
     for name, fit in posteriors.items():
         own = fit._origin.dataset(data, "compare").rows.y
         y = own if y is None else y
         if len(own) != len(y):
-            raise InputError(
-                f"{first!r} and {name!r} were fitted to different rows: {len(y):,} and {len(own):,}."
-            )
+            raise InputError(f"{first!r} and {name!r} were fitted to different rows: {len(y):,} and {len(own):,}.")
         if not np.allclose(own, y, rtol=1e-12, atol=0):
             responses = [posteriors[key]._origin.basis.response for key in (first, name)]
             cause = (
@@ -90,12 +84,8 @@ def compare(posteriors: Mapping[str, "Posterior"], data: Any = None) -> pd.DataF
                 if len(set(responses)) == 1
                 else "different responses, {} and {}".format(*responses)
             )
-            raise InputError(
-                f"{first!r} and {name!r} were fitted to {cause}, so their scores are not comparable."
-            )
-    table = az.compare(
-        {name: fit.loo(data) for name, fit in posteriors.items()}, method="stacking", round_to="none"
-    )
+            raise InputError(f"{first!r} and {name!r} were fitted to {cause}, so their scores are not comparable.")
+    table = az.compare({name: fit.loo(data) for name, fit in posteriors.items()}, method="stacking", round_to="none")
     evidences = _log_evidences(posteriors)
     table["log_evidence"] = [evidences.get(name, np.nan) for name in table.index]
     return table

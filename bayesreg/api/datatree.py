@@ -19,9 +19,7 @@ def _predictors(frame: Any, dim: str) -> xr.Dataset:
     return xr.Dataset({variable_name(name, taken): (dim, np.asarray(frame[name])) for name in frame})
 
 
-def simulate(
-    route: Route, rows: Rows, weights: Any, draws: np.ndarray, rng: np.random.Generator
-) -> tuple[Any, ...]:
+def simulate(route: Route, rows: Rows, weights: Any, draws: np.ndarray, rng: np.random.Generator) -> tuple[Any, ...]:
     """For each draw and row: the function, the noise sd, and a new observation."""
     mu = route.function_draws(rows, draws, rng)
     sd = route.scale_draws("sigma", draws)[:, None] / np.sqrt(weights)
@@ -41,8 +39,7 @@ def data_tree(
 
     def by_draw(dim: str, index: Any, **arrays: np.ndarray) -> xr.Dataset:
         shaped = {
-            name: ((*samples, dim), array.reshape(*values.shape[:2], len(index)))
-            for name, array in arrays.items()
+            name: ((*samples, dim), array.reshape(*values.shape[:2], len(index))) for name, array in arrays.items()
         }
         return xr.Dataset(shaped, samples | {dim: index})
 

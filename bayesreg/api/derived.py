@@ -63,9 +63,7 @@ def _exact(route: Route, weights: np.ndarray, offset: float, probs: list[float])
     part, weight = list(route.parameters())[at - len(weights)], weights[at]
     mean, sd, *quantiles = summarise([part], probs)[0] * weight
     below = part.cdf(np.array([[-offset / weight]]))[0, 0] if -offset / weight > 0 else 0.0
-    return np.array(
-        [mean + offset, abs(sd), *np.sort(quantiles) + offset, 1 - below if weight > 0 else below]
-    )
+    return np.array([mean + offset, abs(sd), *np.sort(quantiles) + offset, 1 - below if weight > 0 else below])
 
 
 def _tail_order(values: np.ndarray) -> float:
@@ -77,16 +75,12 @@ def _tail_order(values: np.ndarray) -> float:
 def _from_draws(route: Route, tree: Node, text: str, probs: list[float]) -> np.ndarray:
     draws = route.many_draws()
     with np.errstate(all="ignore"):
-        values = expression.evaluate(tree, dict(zip(route.model.parameter_names, draws.T))) + np.zeros(
-            len(draws)
-        )
+        values = expression.evaluate(tree, dict(zip(route.model.parameter_names, draws.T))) + np.zeros(len(draws))
     if (undefined := np.mean(~np.isfinite(values))) > 1e-3:
         raise InputError(f"{text!r} is undefined or infinite for {undefined:.1%} of the posterior.")
     values = values[np.isfinite(values)]
     order = _tail_order(values)
-    mean, sd = (
-        (values.mean(), values.std(ddof=1) if order > 2.2 else math.inf) if order > 1.3 else (math.nan,) * 2
-    )
+    mean, sd = (values.mean(), values.std(ddof=1) if order > 2.2 else math.inf) if order > 1.3 else (math.nan,) * 2
     return np.array([mean, sd, *np.quantile(values, probs), np.mean(values > 0)])
 
 

@@ -73,12 +73,8 @@ class Estimate(Page):
     @property
     def scales(self) -> dict[str, float]:
         resolved, values, _ = self._modes[0]
-        scales: Any = resolved.scales | dict(
-            zip(resolved.reported_scales, values[len(self._names) :].tolist())
-        )
-        return {
-            name: value for name, value in scales.items() if name != "sigma" or self.model.sigma is not None
-        }
+        scales: Any = resolved.scales | dict(zip(resolved.reported_scales, values[len(self._names) :].tolist()))
+        return {name: value for name, value in scales.items() if name != "sigma" or self.model.sigma is not None}
 
     @property
     def sigma(self) -> float | None:
@@ -93,9 +89,7 @@ class Estimate(Page):
         rows = [[*mode.values[: len(self._names)], mode.rss] for mode in self._modes]
         return pd.DataFrame(rows, columns=[*self._names, "rss"])
 
-    def _predictions(
-        self, rows: Rows, weights: np.ndarray | None
-    ) -> Iterator[tuple[Marginals, Marginals | None]]:
+    def _predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
         resolved: Any = self._modes[0].model
         mean, sd = self._function(rows), np.zeros(len(rows))
         if rows.groups is not None and resolved.group_scale:
@@ -103,9 +97,7 @@ class Estimate(Page):
         noise = None if weights is None else np.hypot(sd, self._modes[0].sigma / np.sqrt(weights))
         yield StudentT(mean, sd), None if noise is None else StudentT(mean, noise)
 
-    def predict(
-        self, new: Any, prob: float = 0.95, *, weights: Any = None, noise_sd: Any = None
-    ) -> pd.DataFrame:
+    def predict(self, new: Any, prob: float = 0.95, *, weights: Any = None, noise_sd: Any = None) -> pd.DataFrame:
         """The columns of `Posterior.predict`, treating the estimate as certain: ŷ ± z·σ."""
         rows, index = rows_to_predict(self.model, self._basis, self._modes[0].model, new, weights, noise_sd)
         return prediction_table(self._predictions, rows, index, prob)
@@ -117,9 +109,7 @@ class Estimate(Page):
             rows = zip(self._names, self.coef, self.se)
             cells = [["", "estimate", "se"], *([name, *to_precision(pair, pair[1])] for name, *pair in rows)]
         notes = [
-            ", ".join(
-                [*(f"{name} = {value:.6g}" for name, value in self.scales.items()), f"RSS = {self.rss:.6g}"]
-            )
+            ", ".join([*(f"{name} = {value:.6g}" for name, value in self.scales.items()), f"RSS = {self.rss:.6g}"])
         ]
         if self.se is not None:
             notes += [
@@ -128,9 +118,7 @@ class Estimate(Page):
             ]
         if len(self._modes) > 1:
             notes.append(f"This is the best of {len(self._modes)} distinct optima; see .minima.")
-        title = (
-            f"{'MAP' if self.se is None else 'MLE'} of {self.model.title}: {rows_used(self.n, self.dropped)}"
-        )
+        title = f"{'MAP' if self.se is None else 'MLE'} of {self.model.title}: {rows_used(self.n, self.dropped)}"
         lines = self.model.describe() if self.se is None else []
         return (
             title,
@@ -145,9 +133,7 @@ def _linear_values(mode: Mode, rows: Rows) -> np.ndarray:
     lead, size = int(model.intercept), len(model.names)
     values = mode.values[:lead].sum() + rows.X @ mode.values[lead:size]
     if rows.groups is not None:
-        values += np.append(mode.values[size : size + len(model.levels)], 0)[
-            rows.groups.codes_among(model.levels)
-        ]
+        values += np.append(mode.values[size : size + len(model.levels)], 0)[rows.groups.codes_among(model.levels)]
     return values
 
 
@@ -164,17 +150,13 @@ def _linear_estimate(problem: LinearProblem, priors: bool, via: Any, max_steps: 
         mode = problem.twin_mode(priors)
     elif via is not None:
         rows, names = problem.dataset.rows, list(mode.model.names)
-        trace = minimise(
-            linear_objective(given, rows, mode.sigma), np.zeros(len(names)), via, max_steps, names
-        )
+        trace = minimise(linear_objective(given, rows, mode.sigma), np.zeros(len(names)), via, max_steps, names)
         mode = mode._replace(values=np.append(trace.x, mode.values[len(names) :]))
         squares = (rows.y - _linear_values(mode, rows)) ** 2
         mode = mode._replace(rss=float(np.sum(squares if rows.weights is None else squares * rows.weights)))
     if via is not None:
         function = partial(_linear_values, mode)
-    return Estimate(
-        problem.model, summary.n, summary.dropped, problem.dataset.basis, [mode], function, errors, trace
-    )
+    return Estimate(problem.model, summary.n, summary.dropped, problem.dataset.basis, [mode], function, errors, trace)
 
 
 def _curve_estimate(problem: CurveProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
@@ -188,9 +170,7 @@ def _curve_estimate(problem: CurveProblem, priors: bool, via: Any, max_steps: in
     else:
 
         def descend(sigma: float, theta: np.ndarray) -> np.ndarray:
-            traces.append(
-                minimise(curve_objective(fit, sigma), fit.start, via, max_steps, list(fit.model.names))
-            )
+            traces.append(minimise(curve_objective(fit, sigma), fit.start, via, max_steps, list(fit.model.names)))
             return traces[-1].x
 
         curve_modes.require_start(fit)
@@ -205,9 +185,7 @@ def _curve_estimate(problem: CurveProblem, priors: bool, via: Any, max_steps: in
     )
 
 
-def estimate(
-    problem: LinearProblem | CurveProblem, priors: bool, via: Any, max_steps: int | None
-) -> Estimate:
+def estimate(problem: LinearProblem | CurveProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
     if isinstance(problem, LinearProblem):
         return _linear_estimate(problem, priors, via, max_steps)
     return _curve_estimate(problem, priors, via, max_steps)
@@ -215,6 +193,4 @@ def estimate(
 
 def check_via(via: Any) -> None:
     if not (via is None or isinstance(via, Method) or (isinstance(via, str) and via == "pymc")):
-        raise InputError(
-            f'via must be None, "pymc" or a method such as br.GradientDescent(), but got {brief(via)}.'
-        )
+        raise InputError(f'via must be None, "pymc" or a method such as br.GradientDescent(), but got {brief(via)}.')

@@ -17,6 +17,7 @@ from bayesreg.api.problem import Origin
 from bayesreg.arguments import count, interval_ends, number, seed_or_none
 from bayesreg.data.arrays import as_floats
 from bayesreg.data.dataset import Model, new_frame
+from bayesreg.data.sources import is_frame
 from bayesreg.direct.linear.form import Form
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.propriety import heavy_rays
@@ -92,14 +93,10 @@ class Posterior(Page):
         """The mean, sd, median and equal-tailed interval of each coefficient, group effect and unknown scale."""
         lower, upper = interval_ends(prob)
         table = summarise(self._route.parameters(), [lower, 0.5, upper])
-        frame = with_prob(
-            pd.DataFrame(table, self._route.model.parameter_names, SUMMARY_COLUMNS, copy=False), prob
-        )
+        frame = with_prob(pd.DataFrame(table, self._route.model.parameter_names, SUMMARY_COLUMNS, copy=False), prob)
         return _masked(frame, self._heavy_tailed.summary(prob)) if self._heavy_tailed else frame
 
-    def predict(
-        self, new: Any, prob: float = 0.95, *, weights: Any = None, noise_sd: Any = None
-    ) -> pd.DataFrame:
+    def predict(self, new: Any, prob: float = 0.95, *, weights: Any = None, noise_sd: Any = None) -> pd.DataFrame:
         """Both bands at each row of `new`, on the scale of the formula's left side.
 
         Parameters
@@ -116,9 +113,7 @@ class Posterior(Page):
             `mean`; `mean_sd`, `mean_lower` and `mean_upper` for the regression function, whose variance is
             xᵀΣx; `obs_sd`, `obs_lower` and `obs_upper` for a new observation, which adds σ².
         """
-        rows, index = rows_to_predict(
-            self.model, self._origin.basis, self._route.model, new, weights, noise_sd
-        )
+        rows, index = rows_to_predict(self.model, self._origin.basis, self._route.model, new, weights, noise_sd)
         table = prediction_table(self._route.predictions, rows, index, prob)
         if self._heavy_tailed:
             return _masked(table, prediction_table(self._heavy_tailed._route.predictions, rows, index, prob))
@@ -167,13 +162,9 @@ class Posterior(Page):
         if x is not None and x not in basis.predictors:
             raise InputError(f"{x!r} is not a predictor. {suggestion(x, basis.predictors)}")
         if free != [x or "".join(free[:1])]:
-            raise InputError(
-                f"Name one of {listing(basis.predictors)} as x, and give the rest as at={{name: value}}."
-            )
+            raise InputError(f"Name one of {listing(basis.predictors)} as x, and give the rest as at={{name: value}}.")
         if within is None:
-            column = as_floats(
-                self._origin.dataset(None, "invert without within=(lo, hi)").frame[free[0]], free[0]
-            )
+            column = as_floats(self._origin.dataset(None, "invert without within=(lo, hi)").frame[free[0]], free[0])
             within = (column.min(), column.max())
         if np.shape(within) != (2,) or not number(within[0], "within") < number(within[1], "within"):
             raise InputError(f"within must be (low, high), but got {within!r}.")
@@ -187,9 +178,7 @@ class Posterior(Page):
                 raise InputError(
                     "invert needs a value for each other predictor, and the reading's weights or noise_sd."
                 )
-            parts: Any = (
-                observation for _, observation in self._route.predictions(rows, rows.weights * repeats)
-            )
+            parts: Any = (observation for _, observation in self._route.predictions(rows, rows.weights * repeats))
             return cdf_of(parts, np.full((len(values), 1), readings.mean()))[:, 0]
 
         return calibration.invert(level_at, within, prob, free[0])
@@ -202,11 +191,7 @@ class Posterior(Page):
     def prior_draws(self, n: int = 4000, seed: int | None = None) -> pd.DataFrame:
         """`n` draws from the prior, which must be proper for all that the regression function depends on."""
         rng, model = np.random.default_rng(seed_or_none(seed)), self._route.model
-        chosen = {
-            name: self.summary().loc[name, "mean"]
-            for name, scale in model.scales.items()
-            if scale == "evidence"
-        }
+        chosen = {name: self.summary().loc[name, "mean"] for name, scale in model.scales.items() if scale == "evidence"}
         return pd.DataFrame(prior_draws(model, chosen, count(n, "n"), rng), columns=model.parameter_names)
 
     def to_arviz(
@@ -223,9 +208,7 @@ class Posterior(Page):
         if isinstance(route, Sampled):
             values = route.values.copy()
         else:
-            values = route.draws(count(chains, "chains") * count(draws, "draws"), rng).reshape(
-                chains, draws, -1
-            )
+            values = route.draws(count(chains, "chains") * count(draws, "draws"), rng).reshape(chains, draws, -1)
         dataset = None if data is None and origin.held is None else origin.dataset(data, "to_arviz")
         if new is not None:
             new = (
@@ -247,9 +230,7 @@ class Posterior(Page):
 
         tree = self.to_arviz(seed=0, data=data)
         if "log_likelihood" not in tree.children:
-            raise InputError(
-                f"PSIS needs an array of draws by {len(rows):,} rows, which is too large. Use br.fit."
-            )
+            raise InputError(f"PSIS needs an array of draws by {len(rows):,} rows, which is too large. Use br.fit.")
         return az.loo(tree, pointwise=True)
 
     def update(self, more: Any, *, weights: Any = None, noise_sd: Any = None) -> "Posterior":
@@ -262,6 +243,8 @@ class Posterior(Page):
             raise InputError(
                 f"update is exact only for br.fit of a linear model, and this is {self.method}. Fit all the rows."
             )
+        if is_frame(more) and getattr(more, "shape", [1])[0] == 0:
+            return self
         noise = given_noise(self.model, weights, noise_sd)
         if noise and self.model.row_noise is None:
             raise InputError("This model has no weights, so its new rows cannot have any.")
@@ -283,14 +266,8 @@ class Posterior(Page):
 
     def page(self, prob: float = 0.95) -> tuple[str, list[str], list[list[str]], list[str]]:
         notes = self.notes
-        if (
-            self.method != "nuts"
-            and not self._route.model.improper_priors
-            and math.isfinite(self.log_evidence)
-        ):
-            notes.append(
-                f"log evidence{' (at its maximum)' * (self.method == 'evidence')}: {self.log_evidence:.2f}"
-            )
+        if self.method != "nuts" and not self._route.model.improper_priors and math.isfinite(self.log_evidence):
+            notes.append(f"log evidence{' (at its maximum)' * (self.method == 'evidence')}: {self.log_evidence:.2f}")
         title = f"Posterior of {self.model.title} by {self.method}: {rows_used(self.n, self.dropped)}"
         return title, self.priors_in_force(), shortened(summary_cells(self.summary(prob), prob)), notes
 

@@ -59,18 +59,10 @@ class Origin:
             raise InputError(f"{purpose} needs the rows, which this fit does not hold. Pass them as data=….")
         noise = self.model.row_noise
         if noise and isinstance(noise[1], RowValues) and not len(noise[1].values):
-            raise InputError(
-                f"{purpose} needs the array of {noise[0]}, which is not kept. Fit with a column's name."
-            )
-        changed = (
-            "The rows have changed since the fit"
-            if data is None
-            else "These are not the rows that were fitted"
-        )
+            raise InputError(f"{purpose} needs the array of {noise[0]}, which is not kept. Fit with a column's name.")
+        changed = "The rows have changed since the fit" if data is None else "These are not the rows that were fitted"
         try:
-            dataset = open_dataset(
-                self.model, self.held if data is None else data, self.basis, in_memory=True
-            )
+            dataset = open_dataset(self.model, self.held if data is None else data, self.basis, in_memory=True)
             found = reduce_rows(dataset.rows)
         except InputError as error:
             raise InputError(f"{changed}: {error}") from None
@@ -115,7 +107,7 @@ class Problem:
 
     def for_twin(self, priors: bool = True) -> Any:
         """The model that PyMC is given: conditioned on any "evidence" values, or with no priors."""
-        return self.resolved if priors else self.resolved.likelihood_only()  # type: ignore[attr-defined]
+        return self.resolved if priors else self.resolved.likelihood_only()
 
     def sampling_target(self) -> "Target":
         raise NotImplementedError
@@ -126,9 +118,7 @@ class Problem:
     def twin_mode(self, priors: bool, near: np.ndarray | None = None) -> Mode:
         raise NotImplementedError
 
-    def sample(
-        self, target: "Target", draws: int, chains: int, seed: int | None, progress: bool | None
-    ) -> "Sampled":
+    def sample(self, target: "Target", draws: int, chains: int, seed: int | None, progress: bool | None) -> "Sampled":
         from bayesreg.twin.nuts import sample_target
 
         return sample_target(self.resolved, target, self.chosen_scales(), draws, chains, seed, progress)

@@ -28,7 +28,9 @@ def _summary_to_json(summary: Summary) -> dict[str, Any]:
 
 
 def _summary_from_json(content: dict[str, Any]) -> Summary:
-    return Summary(**content | {"response": content["response"] and Moments(*content["response"])})
+    summary = Summary(**content)
+    summary.response = summary.response and Moments(*summary.response)
+    return summary
 
 
 def _route_to_json(route: Route) -> dict[str, Any]:
@@ -36,9 +38,7 @@ def _route_to_json(route: Route) -> dict[str, Any]:
         case LinearPosterior():
             return {"type": "linear", "refined": route.form.refined}
         case Laplace():
-            kept = {
-                name: getattr(route, name) for name in ("theta", "widths", "error", "log_normaliser", "notes")
-            }
+            kept = {name: getattr(route, name) for name in ("theta", "widths", "error", "log_normaliser", "notes")}
             return {"type": "laplace", "summary": _summary_to_json(route.linear.form.summary), **kept}
         case WeightedDraws():
             return {
@@ -58,21 +58,15 @@ def _route_from_json(content: dict[str, Any], origin: Origin) -> Route:
     model = origin.resolve()
     match content["type"]:
         case "linear":
-            return LinearPosterior(
-                Form(origin.summary, model, content["refined"] and Refined(*content["refined"]))
-            )
+            return LinearPosterior(Form(origin.summary, model, content["refined"] and Refined(*content["refined"])))
         case "laplace":
-            route = Laplace(
-                model, content["theta"], _summary_from_json(content["summary"]), content["widths"]
-            )
+            route = Laplace(model, content["theta"], _summary_from_json(content["summary"]), content["widths"])
             route.error, route.log_normaliser, route.notes = (
                 content[key] for key in ("error", "log_normaliser", "notes")
             )
             return route
         case "importance":
-            return WeightedDraws(
-                model, *(content[key] for key in ("values", "weights", "log_normaliser", "df"))
-            )
+            return WeightedDraws(model, *(content[key] for key in ("values", "weights", "log_normaliser", "df")))
     return Sampled(model, content["values"], content["statistics"], Diagnostics(*content["diagnostics"]))
 
 

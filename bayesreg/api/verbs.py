@@ -144,7 +144,5 @@ def sample(
         message = f"The sample has not converged. {problems} Try more draws or firmer priors, or use br.fit."
         raise ConvergenceError(message, posterior.to_arviz(seed=seed))
     if problems:
-        warnings.warn(
-            f"The sample has not converged. {problems} Ask for more draws.", ConvergenceWarning, stacklevel=2
-        )
+        warnings.warn(f"The sample has not converged. {problems} Ask for more draws.", ConvergenceWarning, stacklevel=2)
     return posterior

@@ -36,10 +36,7 @@ def commands() -> None:
 def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """JSON has no NaN or infinity, so a value that does not exist is null."""
     return [
-        {
-            key: None if isinstance(value, float) and not math.isfinite(value) else value
-            for key, value in row.items()
-        }
+        {key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in row.items()}
         for row in frame.to_dict("records")
     ]
 
@@ -53,9 +50,7 @@ def _posterior_json(posterior: br.Posterior, prob: float) -> dict[str, Any]:
 def _picture_format(path: str) -> str:
     kind = os.path.splitext(path)[1][1:].lower()
     if kind not in _PICTURES:
-        raise br.InputError(
-            f"--plot needs a name that ends in one of {', '.join(_PICTURES)}, but got {path!r}."
-        )
+        raise br.InputError(f"--plot needs a name that ends in one of {', '.join(_PICTURES)}, but got {path!r}.")
     return kind
 
 
@@ -71,9 +66,7 @@ def _write_files(posterior: br.Posterior, data: br.DataFile, given: dict[str, An
         posterior.save(given["save"])
     if given.get("plot"):
         rows = data if posterior._origin.held is None else None
-        ax = br.plot.bands(
-            posterior, given["x"], prob=sorted({0.5, given["prob"]}), by=given["by"], data=rows
-        )
+        ax = br.plot.bands(posterior, given["x"], prob=sorted({0.5, given["prob"]}), by=given["by"], data=rows)
         with replacing(given["plot"]) as stream:
             ax.get_figure(root=True).savefig(stream, format=_picture_format(given["plot"]), dpi=150)  # type: ignore[union-attr]
 
@@ -97,9 +90,7 @@ def fit(**given: Any) -> int:
     posterior = br.sample(model, data, **_sampling(given)) if given["sample"] else br.fit(model, data)
     prob = given["prob"]
     click.echo(
-        json.dumps(_posterior_json(posterior, prob), indent=1)
-        if given["as_json"]
-        else as_text(*posterior.page(prob))
+        json.dumps(_posterior_json(posterior, prob), indent=1) if given["as_json"] else as_text(*posterior.page(prob))
     )
     _write_files(posterior, data, given)
     return 0 if posterior.converged else _STATUS["inconclusive"]
@@ -127,9 +118,7 @@ def reconcile(**given: Any) -> int:
 
 @commands.command()
 @options.model_options
-@click.option(
-    "-o", "--output", default="report.html", show_default=True, metavar="FILE", help="The page to write."
-)
+@click.option("-o", "--output", default="report.html", show_default=True, metavar="FILE", help="The page to write.")
 def report(**given: Any) -> int:
     """Write one self-contained page with the fit, its checks and the verdict.
 

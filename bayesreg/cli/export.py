@@ -44,6 +44,4 @@ def write_predictions(posterior: Posterior, file: DataFile, prob: float, stream:
             pa.array(bands[name], from_pandas=True) for name in bands
         ]
         names = _as_text([table.names[at] for at in kept] + added).to_pylist()
-        csv.write_csv(
-            pa.Table.from_arrays(columns, names), stream, csv.WriteOptions(include_header=number == 0)
-        )
+        csv.write_csv(pa.Table.from_arrays(columns, names), stream, csv.WriteOptions(include_header=number == 0))

@@ -24,9 +24,7 @@ def read_value(text: str) -> Any:
         return words[text.strip().lower()]
     word = re.match(r"\s*(?:br\.)?([A-Za-z]\w*)", text)
     if word and word[1] not in PRIORS:
-        raise InputError(
-            f"{brief(text)} is not a number or a prior. {suggestion(word[1], [*PRIORS, EVIDENCE])}"
-        )
+        raise InputError(f"{brief(text)} is not a number or a prior. {suggestion(word[1], [*PRIORS, EVIDENCE])}")
     tree = expression.parse(text.replace("br.", ""), PRIORS)
     return expression.constant(tree, {**PRIORS, EVIDENCE: lambda: EVIDENCE})
 
@@ -71,21 +69,15 @@ prob_option = click.option(
 file_options = _stacked(
     click.option("--encoding", help="For text that is not UTF-8, UTF-16 or Windows-1252."),
     click.option("--separator", metavar="CHAR", help="Between cells; found from the file by default."),
-    click.option(
-        "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves doubt."
-    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves doubt."),
     click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2024."),
-    click.option(
-        "--serial-dates/--no-serial-dates", default=None, help="Whether 45292 in a date column is a date."
-    ),
+    click.option("--serial-dates/--no-serial-dates", default=None, help="Whether 45292 in a date column is a date."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
 )
 model_options = _stacked(
     click.argument("data"),
     click.argument("formula"),
-    click.option(
-        "--coef", multiple=True, metavar="[NAME=]PRIOR", help='Such as "Normal(0, 2)". Flat by default.'
-    ),
+    click.option("--coef", multiple=True, metavar="[NAME=]PRIOR", help='Such as "Normal(0, 2)". Flat by default.'),
     click.option("--intercept", metavar="PRIOR", help="The intercept's prior, or False. Flat by default."),
     click.option("--sigma", metavar="SCALE", help='A number, a prior such as "HalfNormal(1)", or evidence.'),
     click.option("--group-sd", metavar="SCALE", help='The sd of a (1|g) term; "Flat()" for fixed effects.'),
@@ -95,9 +87,7 @@ model_options = _stacked(
         metavar="NAME=VALUE",
         help="A parameter's start. Makes the model non-linear.",
     ),
-    click.option(
-        "--prior", "--priors", multiple=True, metavar="NAME=PRIOR", help="A non-linear parameter's prior."
-    ),
+    click.option("--prior", "--priors", multiple=True, metavar="NAME=PRIOR", help="A non-linear parameter's prior."),
     click.option("--fixed", multiple=True, metavar="NAME=VALUE", help="A constant of a non-linear model."),
     click.option("--weights", metavar="COLUMN", help="Precision weights."),
     click.option("--noise-sd", metavar="COLUMN", help="Known noise sds."),
@@ -133,9 +123,7 @@ def data_file(path: str, given: dict[str, Any]) -> DataFile:
 
 def build_model(given: dict[str, Any]) -> Model:
     arguments = {key: given[key] for key in ("weights", "noise_sd", "missing")}
-    arguments |= {
-        key: read_value(given[key]) for key in ("sigma", "intercept", "group_sd") if given[key] is not None
-    }
+    arguments |= {key: read_value(given[key]) for key in ("sigma", "intercept", "group_sd") if given[key] is not None}
     if coef := given["coef"]:
         arguments["coef"] = (
             read_value(coef[0]) if len(coef) == 1 and _split(coef[0])[0] is None else _by_name("--coef", coef)
@@ -145,9 +133,7 @@ def build_model(given: dict[str, Any]) -> Model:
         return Linear(given["formula"], **arguments)
     if {"coef", "intercept", "group_sd"} & arguments.keys():
         raise InputError("--coef, --intercept and --group-sd are for linear models. Use --prior NAME=PRIOR.")
-    return Nonlinear(
-        given["formula"], start=named["start"], priors=named["prior"], fixed=named["fixed"], **arguments
-    )
+    return Nonlinear(given["formula"], start=named["start"], priors=named["prior"], fixed=named["fixed"], **arguments)
 
 
 def check_outputs(inputs: list[str], outputs: list[str | None]) -> None:
@@ -159,10 +145,6 @@ def check_outputs(inputs: list[str], outputs: list[str | None]) -> None:
         if not os.path.isdir(os.path.dirname(path)):
             raise InputError(f"Cannot write {given}: its folder does not exist.")
         for other in seen:
-            if path == other or (
-                os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)
-            ):
-                raise InputError(
-                    f"Writing {given} would overwrite an input, or another output. Choose another name."
-                )
+            if path == other or (os.path.exists(path) and os.path.exists(other) and os.path.samefile(path, other)):
+                raise InputError(f"Writing {given} would overwrite an input, or another output. Choose another name.")
         seen.append(path)

@@ -50,9 +50,7 @@ def _command_line(given: dict[str, Any], command: Any) -> str:
                 words.append((option.opts if value else option.secondary_opts)[0])
             else:
                 words += [
-                    word
-                    for item in (value if option.multiple else [value])
-                    for word in (option.opts[0], str(item))
+                    word for item in (value if option.multiple else [value]) for word in (option.opts[0], str(item))
                 ]
     return shlex.join(words)
 

@@ -28,9 +28,7 @@ def _prior(prior: Any) -> str:
             if prior.has_unknown_sd:
                 return f"has a normal prior around {centre}, whose sd {_prior(sd)}"
             spread = f"sd {sd:g}" if isinstance(sd, float) else "the given spread"
-            return (
-                f"has a normal prior around {centre}, with {spread}{' times the noise sd' * prior.relative}"
-            )
+            return f"has a normal prior around {centre}, with {spread}{' times the noise sd' * prior.relative}"
     return f"is positive, with the prior {priors.describe(prior)}"
 
 

@@ -26,7 +26,7 @@ def as_floats(values: Any, name: str) -> np.ndarray:
     if hasattr(values, "toarray"):
         raise InputError(f"{name} is a sparse matrix. Pass {name}.toarray().")
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     try:
         array = np.asarray(values)
     except ValueError:
@@ -61,11 +61,9 @@ def split_pair(data: Any) -> tuple[Any, np.ndarray]:
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise InputError(f"Without a formula, data must be the pair (X, y), but got {brief(data, 60)}.")
     X, y = data
-    if isinstance(y, pd.Series) and isinstance(X, pd.DataFrame | pd.Series) and len(X) == len(y):
-        if not X.index.equals(y.index) and X.index.isin(y.index).all():
-            raise InputError(
-                "X and y have the same row labels in different orders. Align them, or pass arrays."
-            )
+    is_labelled = isinstance(y, pd.Series) and isinstance(X, pd.DataFrame | pd.Series) and len(X) == len(y)
+    if is_labelled and not X.index.equals(y.index) and X.index.isin(y.index).all():
+        raise InputError("X and y have the same row labels in different orders. Align them, or pass arrays.")
     y = as_floats(y, "y")
     if y.ndim != 1 and y.shape[1:] != (1,):
         raise InputError(f"y must have one number for each row, but its shape is {y.shape}.")
@@ -75,9 +73,8 @@ def split_pair(data: Any) -> tuple[Any, np.ndarray]:
 def _checked(rows: Rows, names: tuple[str, ...], drop_missing: bool) -> Rows:
     with np.errstate(all="ignore"):
         total = rows.X.sum() + rows.y.sum()
-    if np.isfinite(total):
-        if rows.weights is None or np.isfinite(rows.weights).all():
-            return rows
+    if np.isfinite(total) and (rows.weights is None or np.isfinite(rows.weights).all()):
+        return rows
     values = dict(zip(names, rows.X.T)) | {"y " if "y" in names else "y": rows.y}
     values |= {} if rows.weights is None else {"weights": rows.weights}
     columns = complete_rows(Columns(values, {}, {}, rows.labels), drop_missing)

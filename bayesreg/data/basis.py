@@ -17,15 +17,8 @@ from bayesreg.data.rows import Rows, precision_weights
 from bayesreg.errors import InputError, listing
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
-from bayesreg.model.formula import (
-    MAX_COLUMNS,
-    TRANSFORMS,
-    Factor,
-    Formula,
-    curve_formula,
-    options,
-    parse_formula,
-)
+from bayesreg.model.factors import MAX_COLUMNS, TRANSFORMS, Factor, options
+from bayesreg.model.formula import Formula, curve_formula, parse_formula
 from bayesreg.model.functions import NUMPY, TESTS
 
 # No formula can name this column, since names lose the spaces at their ends.
@@ -58,11 +51,9 @@ class FormulaBasis:
             return formula
 
         def bound(factor: Factor) -> Factor:
-            return factor._replace(
-                node=expression.substitute(factor.node, {Node("pi"): expression.name("pi")})
-            )
+            return factor._replace(node=expression.substitute(factor.node, {Node("pi"): expression.name("pi")}))
 
-        terms = tuple(tuple(map(bound, term)) for term in formula.terms)  # type: ignore[misc]
+        terms = tuple(tuple(map(bound, term)) for term in formula.terms)
         return Formula(bound(formula.response), terms, formula.intercept, formula.group)
 
     @property
@@ -92,9 +83,7 @@ class FormulaBasis:
         """The columns to read, and those of them that a file must leave as text."""
         values, labelled = self._uses(fitting)
         texts = [name for name in values if self.kinds.get(name) == TEXT]
-        return list(dict.fromkeys(values + labelled)), texts + [
-            name for name in labelled if name not in values
-        ]
+        return list(dict.fromkeys(values + labelled)), texts + [name for name in labelled if name not in values]
 
     def read(self, frame: pd.DataFrame, drop_missing: bool, fitting: bool = True) -> Columns:
         values, labelled = self._uses(fitting)
@@ -114,18 +103,14 @@ class FormulaBasis:
         """The value of a part of a factor that must be one column of finite numbers."""
         values = self._evaluate(node, columns)
         if isinstance(values, dict):
-            raise InputError(
-                f"{expression.render(node)} gives several columns, so it must be a term of its own."
-            )
+            raise InputError(f"{expression.render(node)} gives several columns, so it must be a term of its own.")
         return values
 
     def _evaluate(self, node: Node, columns: Columns) -> Any:
         if node.op == "name":
             values = columns.values[node.args[0]]
             if isinstance(values, Labels):
-                raise InputError(
-                    f"Column {node.args[0]!r} must hold numbers, and has {listing(values.levels, 3)}."
-                )
+                raise InputError(f"Column {node.args[0]!r} must hold numbers, and has {listing(values.levels, 3)}.")
             return values
         if node.op == "C":
             raise InputError(f"{expression.render(node)} must be a factor of its own, outside any function.")
@@ -143,18 +128,14 @@ class FormulaBasis:
     def _call(self, node: Node, columns: Columns) -> Any:
         if node.op in TRANSFORMS:
             text, x = expression.render(node), self.numbers(node.args[0], columns)
-            return transforms.explained(
-                text, partial(transforms.apply, node.op, options(node), self.states[text], x)
-            )
+            return transforms.explained(text, partial(transforms.apply, node.op, options(node), self.states[text], x))
         values: dict[str, Any] = {}
         result = expression.evaluate(self._arithmetic(node, columns, values), values)
         return np.broadcast_to(result, len(columns.index))
 
     def _arithmetic(self, node: Node, columns: Columns, values: dict[str, Any]) -> Node:
         """The tree with its columns, transforms and tests of text replaced by names of `values`."""
-        if node.op in ("equal", "not_equal") and (
-            texts := [a for a in node.args if self._is_text(a, columns)]
-        ):
+        if node.op in ("equal", "not_equal") and (texts := [a for a in node.args if self._is_text(a, columns)]):
             sides = [self._as_text(arg, columns) for arg in node.args]
             values[key := f"{len(values)} {texts[0]}"] = NUMPY[node.op](*sides).astype(float)
         elif node.op in NUMPY:
@@ -183,9 +164,7 @@ class FormulaBasis:
     def _coding(self, factor: Factor, reduced: bool) -> Coding:
         if factor.label in self.levels:
             contrasts = options(factor.node)["contrasts"] if factor.node.op == "C" else None
-            return transforms.explained(
-                factor.label, partial(coding, self.levels[factor.label], contrasts, reduced)
-            )
+            return transforms.explained(factor.label, partial(coding, self.levels[factor.label], contrasts, reduced))
         if factor.node.op not in ("poly", *transforms.SPLINES):
             return Coding([""])
         state = self.states[expression.render(factor.node)]
@@ -207,9 +186,7 @@ class FormulaBasis:
                     f"For an effect per level, write (1|{column})."
                 )
         spanning = set(self.levels) | {
-            label
-            for label, f in factors.items()
-            if f.node.op == "bs" and options(f.node)["include_intercept"]
+            label for label, f in factors.items() if f.node.op == "bs" and options(f.node)["include_intercept"]
         }
         terms = [[factor.label for factor in term] for term in self.formula.terms]
         products = [
@@ -262,9 +239,7 @@ class FormulaBasis:
         n = len(columns.index)
         X = np.empty((n, len(self.columns)), order="F")
         evaluated = {
-            f.label: self._codes(f, columns, unseen_hint)
-            if f.label in self.levels
-            else self._evaluate(f.node, columns)
+            f.label: self._codes(f, columns, unseen_hint) if f.label in self.levels else self._evaluate(f.node, columns)
             for f in self.formula.factors
         }
         slots = iter(X.T)

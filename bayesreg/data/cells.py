@@ -90,9 +90,7 @@ class TextColumn:
             raise InputError(f"Column {name!r} holds lists or other objects, not single values.") from None
         self.cells = [normal_text(cell) if isinstance(cell, str) else cell for cell in distinct.tolist()]
         self.counts = np.bincount(self.codes + 1, minlength=len(self.cells) + 1)[1:]
-        self.present = [
-            i for i, cell in enumerate(self.cells) if str(cell).casefold() not in _MISSING_NUMBERS
-        ]
+        self.present = [i for i, cell in enumerate(self.cells) if str(cell).casefold() not in _MISSING_NUMBERS]
 
     def values(self, must_be_numbers: bool = False) -> Any:
         """Floats, timestamps, or a Categorical."""
@@ -104,9 +102,7 @@ class TextColumn:
         if len(numbers) == len(self.present):
             # In a frame, a few strings such as "1" and "2" were made strings on purpose.
             codes = len(cells) <= 20 and all(isinstance(cell, str) and cell.isdigit() for cell in cells)
-            return (
-                self.labels() if codes and not (self.from_file or must_be_numbers) else self._numbers(marks)
-            )
+            return self.labels() if codes and not (self.from_file or must_be_numbers) else self._numbers(marks)
         dates = [i for i in self.present if self._is_date(cells[i])]
         if len(dates) == len(self.present):
             return self._dates()
@@ -124,7 +120,7 @@ class TextColumn:
     def labels(self) -> pd.Categorical:
         """The cells as categories, where nothing is an error."""
         missing = MISSING_LABELS if self.from_file else ("",)
-        kept = {i: cell for i, cell in enumerate(self.cells) if cell not in missing}
+        kept: dict[int, Any] = {i: cell for i, cell in enumerate(self.cells) if cell not in missing}
         if self.from_file:
             # As numbers, 007 would become 7 and 1.10 would become 1.1.
             numbers = {i: _label_number(cell) for i, cell in kept.items()}
@@ -164,11 +160,7 @@ class TextColumn:
         if len(votes) > 1:
             odd = next(i for i in texts if mark not in marks[i])  # type: ignore[operator]
             raise InputError(f"Column {self.name!r} mixes decimal points and commas: {self._where(odd)}.")
-        if (
-            mark is None
-            and marked is not None
-            and not ("." in texts[marked] and self.conventions.comma_separated)
-        ):
+        if mark is None and marked is not None and not ("." in texts[marked] and self.conventions.comma_separated):
             raise InputError(
                 f"Column {self.name!r} has {self._where(marked)}, where the mark could be decimal or could "
                 "separate thousands. State the decimal mark: --decimal, or DataFile(path, decimal=…)."

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg.data.columns import level_key
-from bayesreg.model.formula import CONTRASTS
+from bayesreg.model.factors import CONTRASTS
 
 # A product of factors by label, each with whether it drops a level.
 type Piece = dict[str, bool]
@@ -28,9 +28,7 @@ class Coding(NamedTuple):
 def coding(levels: Sequence[Any], contrasts: Any, reduced: bool) -> Coding:
     """The coding of a factor, under formulaic's contrasts and with its names."""
     if contrasts is None or (reduced and len(levels) == 1):
-        return Coding(
-            [f"[T.{level}]" for level in levels[1:]] if reduced else [f"[{level}]" for level in levels]
-        )
+        return Coding([f"[T.{level}]" for level in levels[1:]] if reduced else [f"[{level}]" for level in levels])
     from formulaic.transforms import TRANSFORMS
 
     if not isinstance(contrasts, tuple) or contrasts[0] not in CONTRASTS:
@@ -61,9 +59,7 @@ def _joined(pieces: Iterable[Piece]) -> list[Piece]:
     return result
 
 
-def full_rank_pieces(
-    terms: Iterable[Sequence[str]], spanning: set[str], intercept: bool
-) -> list[list[Piece]]:
+def full_rank_pieces(terms: Iterable[Sequence[str]], spanning: set[str], intercept: bool) -> list[list[Piece]]:
     """For each term, the products that add what earlier terms do not span: patsy's rule, as in formulaic.
 
     The factors in `spanning` have columns that sum to one.

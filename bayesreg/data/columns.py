@@ -92,9 +92,7 @@ def as_values(column: pd.Series, name: str, expected: str | None = None) -> tupl
     elif values.dtype.kind in "fiub":
         plain = isinstance(values.dtype, np.dtype)
         floats = (
-            np.asarray(getattr(values, "values", values), float)
-            if plain
-            else values.to_numpy(float, na_value=np.nan)
+            np.asarray(getattr(values, "values", values), float) if plain else values.to_numpy(float, na_value=np.nan)
         )
         kind = NUMBER
     else:
@@ -128,9 +126,7 @@ def read_columns(
 
 def complete_rows(columns: Columns, drop_missing: bool) -> Columns:
     """Refuse infinities, and refuse or drop missing values."""
-    gaps = {
-        name: labels.codes < 0 for name, labels in columns.labels.items() if labels.codes.min(initial=0) < 0
-    }
+    gaps = {name: labels.codes < 0 for name, labels in columns.labels.items() if labels.codes.min(initial=0) < 0}
     for name, column in columns.values.items():
         if not isinstance(column, Labels) and not np.isfinite(column).all():
             if np.isinf(column).any():

@@ -13,9 +13,7 @@ from bayesreg.model import expression
 from bayesreg.model.nonlinear import Nonlinear
 
 
-def inputs_of(
-    x: Any, names: list[str] | None, n: int | None = None
-) -> tuple[dict[str, np.ndarray], pd.Index | None]:
+def inputs_of(x: Any, names: list[str] | None, n: int | None = None) -> tuple[dict[str, np.ndarray], pd.Index | None]:
     """The inputs by name, and their index, from an array with a column or, as for `curve_fit`, a row for each."""
     matrix, own, index = as_matrix(x)
     if index is None and n is not None and len(matrix) != n and matrix.shape[1] == n:

@@ -64,9 +64,7 @@ def _work_on_chunk(basis: FormulaBasis, drop_missing: bool, hint: str, work: Any
 class TableDataset(Dataset):
     basis: FormulaBasis
 
-    def __init__(
-        self, basis: FormulaBasis, source: Source, drop_missing: bool, learn: bool, held: Any
-    ) -> None:
+    def __init__(self, basis: FormulaBasis, source: Source, drop_missing: bool, learn: bool, held: Any) -> None:
         self.basis, self.source, self.drop_missing = basis, source, drop_missing
         self.rereadable, self.held = source.rereadable, None if source.n_rows is None else held
         self.names = basis.columns_in_use(fitting=True)[0]
@@ -91,9 +89,7 @@ class TableDataset(Dataset):
             if source.n_rows * width <= _CELLS_AT_ONCE:
                 return super().fold(work, merge)
             source = Chunks(self.names, lambda _: slices(self.source.whole(self.names), width))
-        result = source.fold(
-            self.names, partial(_work_on_chunk, self.basis, self.drop_missing, self.hint, work), merge
-        )
+        result = source.fold(self.names, partial(_work_on_chunk, self.basis, self.drop_missing, self.hint, work), merge)
         if result is None:
             raise InputError(NO_ROWS)
         return result
@@ -115,9 +111,7 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
         taken = {*expression.names_in(formula.response.node), basis.group, *(basis.noise or [])[1:]}
         others = [name for name in source.names if name not in taken] if formula.has_dot else None
         basis = FormulaBasis(basis.text, basis.intercept, others, None, basis.noise, "pi" in source.names)
-    require_columns(
-        [name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE], source.names, also
-    )
+    require_columns([name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE], source.names, also)
     return basis, source
 
 
@@ -169,6 +163,8 @@ def new_frame(basis: Basis, new: Any, optional: Sequence[str] = ()) -> pd.DataFr
         matrix, index = basis.matrix(new)
         return pd.DataFrame(matrix, index, basis.predictors, copy=False)
     wanted, labels = basis.columns_in_use(fitting=False)
+    if len(wanted) == 1 and isinstance(new, pd.Series | np.ndarray) and new.ndim == 1:
+        new = {wanted[0]: new}
     if basis.inputs is not None and not is_frame(new) and not is_file(new):
         by_input = isinstance(new, tuple) and len(basis.inputs) > 1
         new = pd.DataFrame(

@@ -40,15 +40,11 @@ def split_lines(text: str, separator: str) -> Iterator[Line]:
 
 def header_names(cells: list[Any], wanted: Collection[str]) -> list[str]:
     """The names in a header, where one that differs from a wanted name only in case takes its spelling."""
-    names = [
-        normal_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in cells
-    ]
+    names = [normal_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in cells]
     names[0] = names[0].lstrip("# ") if names[0].lstrip("# ") in wanted else names[0]
     folded = Counter(name.casefold() for name in names)
     asked = Counter(name.casefold() for name in wanted)
-    spelling = {
-        name.casefold(): name for name in wanted if folded[name.casefold()] == asked[name.casefold()] == 1
-    }
+    spelling = {name.casefold(): name for name in wanted if folded[name.casefold()] == asked[name.casefold()] == 1}
     return [spelling.get(name.casefold(), name) for name in names]
 
 

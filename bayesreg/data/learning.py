@@ -12,7 +12,7 @@ from bayesreg.data.columns import Columns, Labels, level_key, sorted_levels
 from bayesreg.data.sources import Source
 from bayesreg.errors import InputError
 from bayesreg.model import expression
-from bayesreg.model.formula import TRANSFORMS, Factor, options
+from bayesreg.model.factors import TRANSFORMS, Factor, options
 
 NO_ROWS = "The data has no rows to fit: it is empty, or every row has a missing value."
 
@@ -28,8 +28,7 @@ def _levels_in(basis: FormulaBasis, factors: list[Factor], columns: Columns) -> 
     """For each factor, all that it declares and, by key, the levels in use."""
     found = [basis.labels(factor, columns) for factor in factors]
     return [
-        (labels._replace(codes=labels.codes[:0]), {level_key(v): v for v in labels.in_use().levels})
-        for labels in found
+        (labels._replace(codes=labels.codes[:0]), {level_key(v): v for v in labels.in_use().levels}) for labels in found
     ]
 
 
@@ -60,9 +59,7 @@ class Learner:
         if self.source.n_rows is not None or not self.source.rereadable:
             return work(self.first)
         names = self.basis.columns_in_use(fitting=True)[0]
-        result = self.source.fold(
-            names, partial(on_complete_rows, self.basis, self.drop_missing, work), merge
-        )
+        result = self.source.fold(names, partial(on_complete_rows, self.basis, self.drop_missing, work), merge)
         if result is None:
             raise InputError(NO_ROWS)
         return result
@@ -80,9 +77,7 @@ class Learner:
             return self._scan(lambda columns: work(basis.numbers(node.args[0], columns)), merge)
 
         if text not in basis.states:
-            basis.states[text] = transforms.explained(
-                text, partial(transforms.learn, node.op, options(node), scan)
-            )
+            basis.states[text] = transforms.explained(text, partial(transforms.learn, node.op, options(node), scan))
 
     def _learn_levels(self, factors: list[Factor]) -> None:
         for factor in factors:
@@ -94,6 +89,4 @@ class Learner:
             found = self._scan(partial(_levels_in, self.basis, factors), _merge_levels)
             for factor, (labels, used) in zip(factors, found):
                 declared = [level for level in labels.levels if level_key(level) in used]
-                self.basis.levels[factor.label] = (
-                    declared if labels.declared else sorted_levels(used.values())
-                )
+                self.basis.levels[factor.label] = declared if labels.declared else sorted_levels(used.values())

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.files import CHUNK_CELLS, DataFile, open_table
+from bayesreg.data.files import DataFile, open_table
+from bayesreg.data.tables import CHUNK_CELLS
 from bayesreg.errors import InputError, brief, suggestion
 from bayesreg.model.expression import normal_text
 
@@ -52,9 +53,7 @@ def _dict_frame(columns: dict[Any, Any]) -> pd.DataFrame:
         name: column.to_pandas() if hasattr(column, "to_pandas") else _unmasked(column)
         for name, column in columns.items()
     }
-    sizes = {
-        name: len(c) for name, c in columns.items() if getattr(c, "ndim", isinstance(c, list | tuple | range))
-    }
+    sizes = {name: len(c) for name, c in columns.items() if getattr(c, "ndim", isinstance(c, list | tuple | range))}
     if len(set(sizes.values())) > 1:
         raise InputError(f"The columns differ in length: {brief(sizes, 200)}.")
     indexes = [column.index for column in columns.values() if isinstance(column, pd.Series)]
@@ -141,16 +140,14 @@ class Vectors(InMemory):
     def suits(data: Any) -> bool:
         if type(data) is not dict or not all(type(column) is np.ndarray for column in data.values()):
             return False
-        is_plain = all(
-            c.ndim == 1 and c.dtype.kind in "fiub" and normal_text(k) == k for k, c in data.items()
-        )
+        is_plain = all(c.ndim == 1 and c.dtype.kind in "fiub" and normal_text(k) == k for k, c in data.items())
         return is_plain and len(set(map(len, data.values()))) == 1
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.columns[name]
 
     @cached_property
-    def frame(self) -> pd.DataFrame:  # type: ignore[override]
+    def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.columns, copy=False)
 
     def sample(self, columns: list[str]) -> Any:
@@ -177,9 +174,7 @@ class OnePass(Chunks):
     def __init__(self, chunks: Iterator[Any]) -> None:
         self.first = next((frame for frame in map(as_frame, chunks) if len(frame)), None)
         if self.first is None:
-            raise InputError(
-                "The iterator gave no rows. If it was read before, it is used up: make a new one."
-            )
+            raise InputError("The iterator gave no rows. If it was read before, it is used up: make a new one.")
         super().__init__(self.first.columns.tolist(), lambda _: itertools.chain([self.first], chunks))
 
     def sample(self, columns: list[str]) -> pd.DataFrame | None:
@@ -223,9 +218,7 @@ def is_file(data: object) -> bool:
     return isinstance(data, str | os.PathLike | DataFile)
 
 
-def open_source(
-    data: Any, wanted: Collection[str], labels: Collection[str] = (), every: bool = False
-) -> Source:
+def open_source(data: Any, wanted: Collection[str], labels: Collection[str] = (), every: bool = False) -> Source:
     """Open any table. `labels` are columns of categories, and `every` keeps the columns not `wanted` too."""
     if Vectors.suits(data):
         return Vectors(data)
@@ -245,7 +238,7 @@ def open_source(
     if isinstance(data, Iterator):
         return OnePass(data)
     if isinstance(data, Iterable) and not isinstance(data, bytes):
-        first = next(iter(data), {})
+        first: Any = next(iter(data), {})
         if is_frame(first):
             chunks = Chunks([], lambda _: data)
             sample = chunks.sample([])

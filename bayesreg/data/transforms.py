@@ -142,11 +142,7 @@ def _learn_spline(op: str, given: dict[str, Any], scan: Scan) -> State:
     if given.get("constraints") not in (None, "center"):
         raise ValueError('constraints can only be "center"')
     if df is not None:
-        inner = (
-            df - given["degree"] - given["include_intercept"]
-            if op == "bs"
-            else df - 2 + centred + (op == "cc")
-        )
+        inner = df - given["degree"] - given["include_intercept"] if op == "bs" else df - 2 + centred + (op == "cc")
         if inner < 0:
             raise ValueError(f"df must be at least {df - inner}")
         knots = _quantiles(scan, inner, lower, upper, of_distinct=op != "bs")

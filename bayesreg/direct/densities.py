@@ -19,11 +19,7 @@ def log_scale_density(prior: ScalePrior, log_s: Any) -> Any:
         case priors.HalfCauchy(scale):
             return log_scale_density(priors.HalfStudentT(1, scale), log_s)
         case priors.HalfStudentT(nu, scale):
-            peak = (
-                math.lgamma((nu + 1) / 2)
-                - math.lgamma(nu / 2)
-                + math.log(2 / scale / math.sqrt(nu * math.pi))
-            )
+            peak = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) + math.log(2 / scale / math.sqrt(nu * math.pi))
             return peak - (nu + 1) / 2 * np.logaddexp(0, 2 * (log_s - math.log(scale)) - math.log(nu))
         case priors.Exponential(rate):
             return math.log(rate) - rate * np.exp(log_s)
@@ -85,6 +81,16 @@ def typical_value(prior: Prior) -> float | None:
         case priors.Uniform(lower, upper):
             return (lower + upper) / 2
     return None
+
+
+def is_narrow(prior: Any) -> bool:
+    """Whether the sd of log s is below 0.1."""
+    match prior:
+        case priors.LogNormal(_, sd):
+            return sd < 0.1
+        case priors.InvGammaVariance(a):
+            return a > 25
+    return False
 
 
 def conjugate_shape_rate(prior: Any) -> tuple[float, float] | None:

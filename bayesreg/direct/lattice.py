@@ -144,32 +144,24 @@ def _search(
         axes, changed = map(list, zip(*map(_next_axis, axes, used, limits)))
         if not any(changed) and tilts is not None:
             if any(ends[0] or ends[-1] for ends in used):
-                raise ConvergenceError(
-                    "A scale's posterior has a tail too long to integrate. Give it a firmer prior."
-                )
+                raise ConvergenceError("A scale's posterior has a tail too long to integrate. Give it a firmer prior.")
             for at in every:
                 if (aliasing := lattice.aliasing(at)) > _MAX_ALIASING[len(axes)]:
-                    shrink = min(
-                        max(math.log(aliasing) / math.log(_MAX_ALIASING[len(axes)]), 0.2) ** 0.75, 0.85
-                    )
+                    shrink = min(max(math.log(aliasing) / math.log(_MAX_ALIASING[len(axes)]), 0.2) ** 0.75, 0.85)
                     axes[at], changed[at] = (
                         _spaced(axes[at][0], axes[at][-1], shrink * lattice.steps[at]),
                         True,
                     )
         if not any(changed):
             return lattice
-    raise ConvergenceError(
-        "The grid over the scales did not settle. Use br.sample, or firmer priors on them."
-    )
+    raise ConvergenceError("The grid over the scales did not settle. Use br.sample, or firmer priors on them.")
 
 
 def integrate(log_density: LogDensity, ranges: Sequence[Range], tilts: Sequence[LogDensity] = ()) -> Lattice:
     """A grid that integrates the density, and its product with the exp of each tilt, to about 1e-9."""
     # Whole numbers, so that data that differ only by rounding get the same grid.
     ranges = [(math.floor(low), math.ceil(high)) for low, high in ranges]
-    limits = [
-        (min(low, (low + high) / 2 - REACH), max(high, (low + high) / 2 + REACH)) for low, high in ranges
-    ]
+    limits = [(min(low, (low + high) / 2 - REACH), max(high, (low + high) / 2 + REACH)) for low, high in ranges]
     return _search(log_density, ranges, limits, tilts)
 
 
@@ -181,9 +173,7 @@ def _newton_step(log_density: LogDensity, x: np.ndarray, units: np.ndarray, free
     lines = [values[(*middle[:k], slice(None), *middle[k + 1 :])] for k in range(len(x))]
     gradient = np.array(lines) @ np.array([1, -8, 0, 8, -1]) / (12 * spacing)
     every = range(len(x))
-    hessian = np.array(
-        [[np.gradient(np.gradient(values, axis=j), axis=k)[middle] for j in every] for k in every]
-    )
+    hessian = np.array([[np.gradient(np.gradient(values, axis=j), axis=k)[middle] for j in every] for k in every])
     curvature, axes = np.linalg.eigh(-hessian[np.ix_(free, free)] / spacing**2)
     step = np.zeros(len(x))
     step[free] = axes @ (gradient[free] @ axes / np.maximum(np.abs(curvature), 1e-12))

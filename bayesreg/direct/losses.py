@@ -62,9 +62,7 @@ def curve_objective(fit: CurveFit, sigma: float) -> Objective:
             return jacobian @ errors
         # The prior's residuals enter squared, so this σ gives the batch its share of them.
         errors, jacobian = (
-            CurveFit(fit.model, fit.rows.take(batch))
-            .residuals(sigma * math.sqrt(len(batch) / n))
-            .slopes(theta)
+            CurveFit(fit.model, fit.rows.take(batch)).residuals(sigma * math.sqrt(len(batch) / n)).slopes(theta)
         )
         return jacobian @ errors
 

@@ -15,12 +15,11 @@ _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 type Curve = Callable[[Any, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
-def invert_cdf(
-    curve: Curve, prob: Any, guess: np.ndarray, lower: np.ndarray, upper: np.ndarray
-) -> np.ndarray:
+def invert_cdf(curve: Curve, prob: Any, guess: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """Halley's iteration inside a bracket. Its error cubes at each step, so the last needs no check."""
     x, wanted = np.clip(guess, lower, upper), np.broadcast_to(prob, guess.shape)
-    result, active = x.copy(), slice(None)
+    result = x.copy()
+    active: Any = slice(None)
     for _ in range(300):
         cdf, density, slope = curve(active, x)
         excess = cdf - wanted
@@ -66,9 +65,7 @@ class StudentT:
         return len(self.centre)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        return with_moments(
-            self.centre, self.scale / math.sqrt(1 - 2 / self.df if self.df > 2 else 1), self.df
-        )
+        return with_moments(self.centre, self.scale / math.sqrt(1 - 2 / self.df if self.df > 2 else 1), self.df)
 
     def quantiles(self, probs: Sequence[float]) -> np.ndarray:
         standard = special.ndtri(probs) if self.df == math.inf else special.stdtrit(self.df, probs)
@@ -140,9 +137,7 @@ class NormalMixture:
             )
             for at, z in enumerate(special.ndtri(probs)):
                 # Cornish and Fisher's guess is often near enough for one step to finish. Heavy tails spoil it.
-                guess = (
-                    mean + spread * (z + (z**3 - 3 * z) / 24 * excess) + (z * z - 1) / 6 * third / spread**2
-                )
+                guess = mean + spread * (z + (z**3 - 3 * z) / 24 * excess) + (z * z - 1) / 6 * third / spread**2
                 guess = np.where(np.abs(excess) < 1, guess, mean + z * (weights @ sd))
                 reach = (z * narrowest, z * widest)[:: 1 if z > 0 else -1]
                 result[at] = invert_cdf(curve, probs[at], guess, lowest + reach[0], highest + reach[1])
@@ -167,7 +162,7 @@ class ConjugateSigma:
         x = self.shape - 1
         mean = math.sqrt(self.rate) / special.poch(self.shape - 0.5, 0.5) if x > -0.5 else math.inf
         if x > 300:  # The series avoids subtracting the squared mean from the mean square.
-            variance = self.rate / x * np.polyval([5 / 2048, -1 / 128, -1 / 32, 1 / 4, 0], 1 / x)
+            variance = self.rate / x * float(np.polyval([5 / 2048, -1 / 128, -1 / 32, 1 / 4, 0], 1 / x))
         else:
             variance = self.rate / x - mean**2 if x > 0 else math.inf
         return np.array([mean]), np.sqrt([variance])
@@ -207,9 +202,7 @@ class GriddedScale:
 
     def quantiles(self, probs: Sequence[float]) -> np.ndarray:
         guess = np.quantile(self.logs, probs, weights=self.weights, method="inverted_cdf")
-        return np.exp(invert_cdf(self._curve, probs, guess, guess - 2 * self.step, guess + 2 * self.step))[
-            None
-        ]
+        return np.exp(invert_cdf(self._curve, probs, guess, guess - 2 * self.step, guess + 2 * self.step))[None]
 
     def cdf(self, values: np.ndarray) -> np.ndarray:
         logs = np.log(np.maximum(values[0], 1e-300))

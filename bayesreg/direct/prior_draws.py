@@ -27,9 +27,7 @@ def _draw(name: str, prior: Any, n: int, rng: np.random.Generator) -> np.ndarray
             return rng.lognormal(mu, sd, n)
         case priors.InvGammaVariance(a, b):
             return np.sqrt(b / rng.gamma(a, size=n))
-    raise InputError(
-        f"There is no drawing from the improper prior {prior!r} on {name!r}. Give it a proper one."
-    )
+    raise InputError(f"There is no drawing from the improper prior {prior!r} on {name!r}. Give it a proper one.")
 
 
 def prior_draws(model: Resolved, chosen: dict[str, float], n: int, rng: np.random.Generator) -> np.ndarray:
@@ -45,9 +43,7 @@ def prior_draws(model: Resolved, chosen: dict[str, float], n: int, rng: np.rando
         values = [_draw(name, prior, n, rng) for name, prior in zip(model.names, model.priors)]
     else:
         assert isinstance(model, ResolvedLinear)
-        for name in [model.names[column] for column in model.flat_columns] + [
-            str(model.group)
-        ] * model.fixed_effects:
+        for name in [model.names[column] for column in model.flat_columns] + [str(model.group)] * model.fixed_effects:
             _draw(name, priors.Flat(), n, rng)
         values = [np.empty((n, len(model.names)))]
         for block in model.blocks:

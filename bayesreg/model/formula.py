@@ -1,50 +1,20 @@
 """Formulaic's term algebra, plus `(1|g)`, with each limit checked before anything is expanded."""
 
-import ast
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from bayesreg.arguments import count
 from bayesreg.errors import InputError, brief
 from bayesreg.model import expression
-from bayesreg.model.expression import QUOTED, WORD, Node
+from bayesreg.model.expression import QUOTED, WORD
+from bayesreg.model.factors import MAX_COLUMNS, Factor, code_factor, column_factor
 
-MAX_COLUMNS = 5_000
-MAX_DEGREE = 50
 MAX_INTERACTION = 12
 MAX_BRACKETS = 50
 
-_BOUNDS: dict[str, Any] = {"lower_bound": None, "upper_bound": None}
-_CUBIC = {"df": None, "knots": None, **_BOUNDS, "constraints": None, "extrapolation": "extend"}
-
-# The arguments of each transform after its first, with their defaults.
-TRANSFORMS: dict[str, dict[str, Any]] = {
-    "I": {},
-    "Q": {},
-    "C": {"contrasts": None, "levels": None},
-    "center": {},
-    "scale": {"center": True, "scale": True, "ddof": 1},
-    "standardize": {"center": True, "rescale": True, "ddof": 0},
-    "poly": {"degree": 1, "raw": False},
-    "bs": {"df": None, "knots": None, "degree": 3, "include_intercept": False}
-    | _BOUNDS
-    | {"extrapolation": "raise"},
-    **dict.fromkeys(("cr", "cs", "cc"), _CUBIC),
-    **{unit: {"since": "1970-01-01"} for unit in ("seconds", "hours", "days", "years")},
-}
-CONTRASTS = (
-    *("Treatment", "Sum", "Helmert", "Diff", "Poly"),
-    *(f"contr.{kind}" for kind in ("treatment", "SAS", "sum", "helmert", "diff", "poly")),
-)
 _PRECEDENCE = {"|": 0, "+": 1, "-": 1, "*": 2, "/": 2, "%in%": 2, ":": 3, "**": 4, "^": 4}
-
-
-class Factor(NamedTuple):
-    label: str
-    node: Node
 
 
 type Term = tuple[Factor, ...]
@@ -66,12 +36,11 @@ class Formula:
         return list({factor.label: factor for term in self.terms for factor in term}.values())
 
     def _uses(self, factors: list[Factor]) -> tuple[list[str], list[str]]:
-        values, labelled = [], [self.group.label] if self.group else []
+        values: list[str] = []
+        labelled = [self.group.label] if self.group else []
         for factor in factors:
             node = factor.node.args[0] if factor.node.op == "C" else factor.node
-            (labelled if factor.node.op == "C" and node.op == "name" else values).extend(
-                expression.names_in(node)
-            )
+            (labelled if factor.node.op == "C" and node.op == "name" else values).extend(expression.names_in(node))
         return list(dict.fromkeys(values)), list(dict.fromkeys(labelled))
 
     @cached_property
@@ -90,54 +59,6 @@ class Formula:
                 for name in expression.names_in(factor.node.args[0] if factor.node.op == "C" else factor.node)
             )
         )
-
-
-def options(node: Node) -> dict[str, Any]:
-    """The options of a call to a transform, by name, with the defaults filled in."""
-    defaults = TRANSFORMS[node.op]
-    given = dict(zip(defaults, node.args[1:])) | dict(node.keywords)
-    if not node.args or len(given) != len(node.args) - 1 + len(node.keywords) or given.keys() - defaults:
-        usage = ", ".join(["x", *(f"{key}={value!r}" for key, value in defaults.items())])
-        raise InputError(f"Cannot use {brief(expression.render(node))}: the call is {node.op}({usage}).")
-    constructors = {kind: _contrast_recorder(kind) for kind in CONTRASTS} if node.op == "C" else {}
-    return defaults | {key: expression.constant(arg, constructors) for key, arg in given.items()}
-
-
-def _contrast_recorder(kind: str) -> Any:
-    return lambda *args, **keywords: (kind, args, keywords)
-
-
-def _checked(node: Node) -> Node:
-    """The factor's tree with `I` and `Q` resolved and every transform's size within the limits."""
-    if node.is_leaf:
-        return node
-    if node.op in CONTRASTS or node.op == "list":
-        raise InputError(f"{brief(expression.render(node))} can only be an option of a transform.")
-    if node.op not in TRANSFORMS:
-        return node._replace(args=tuple(map(_checked, node.args)))
-    given = options(node)
-    for key, least, most in (("degree", int(node.op == "poly"), MAX_DEGREE), ("df", 1, MAX_COLUMNS)):
-        if given.get(key) is not None or (key == "degree" and key in given):
-            count(given[key], f"The {key} in {expression.render(node)}", least, most)
-    if node.op == "Q":
-        return expression.name(expression.normal_text(expression.constant(node.args[0])))
-    first = _checked(node.args[0])
-    return first if node.op == "I" else node._replace(args=(first, *node.args[1:]))
-
-
-def _code_factor(code: str) -> Factor:
-    node = expression.parse(code, (*TRANSFORMS, *CONTRASTS))
-    # Python's own spacing keeps `np.log(x)` as it was written, which is formulaic's name for it.
-    is_python = code.isascii() and not re.search(r"[`^]", code) and "." in code
-    try:
-        label = ast.unparse(ast.parse(code.strip(), mode="eval")) if is_python else expression.render(node)
-    except SyntaxError:
-        label = expression.render(node)
-    return Factor(label, _checked(node))
-
-
-def column_factor(column: str) -> Factor:
-    return Factor(column, expression.name(column))
 
 
 _TOKEN = re.compile(
@@ -170,12 +91,12 @@ def _tokens(text: str) -> Iterator[str | Factor]:
             yield column_factor(expression.unquote(match["quoted"]))
         elif match["word"] and text[at : at + 20].lstrip().startswith("("):
             at = _closing(text, at)
-            yield _code_factor(text[match.start("word") : at])
+            yield code_factor(text[match.start("word") : at])
         elif match["word"]:
             yield column_factor(expression.normal_text(match["word"]))
         elif match["sign"] == "{":
             at = _closing(text, at - 1)
-            yield _code_factor(text[match.end() : at - 1])
+            yield code_factor(text[match.end() : at - 1])
         else:
             yield match["number"] or match["sign"]
 
@@ -361,6 +282,4 @@ def parse_formula(text: str, others: tuple[str, ...] | None = None) -> Formula:
 @lru_cache(maxsize=256)
 def curve_formula(text: str, inputs: tuple[str, ...]) -> Formula:
     """A non-linear model's response, with its inputs as the only terms."""
-    return Formula(
-        parse_response(split_sides(text)[0]), tuple((column_factor(name),) for name in inputs), False
-    )
+    return Formula(parse_response(split_sides(text)[0]), tuple((column_factor(name),) for name in inputs), False)

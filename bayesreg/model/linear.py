@@ -98,9 +98,7 @@ class Linear(NoiseModel):
         self._set(formula=formula, coef=coef, intercept=intercept, group_sd=group_sd)
         priors = [intercept, *(coef.values() if isinstance(coef, dict) else [coef])]
         if self.sigma is None and any(getattr(prior, "relative", False) for prior in priors):
-            raise InputError(
-                "relative=True measures an sd in units of sigma, and with noise_sd there is none."
-            )
+            raise InputError("relative=True measures an sd in units of sigma, and with noise_sd there is none.")
 
     @property
     def ridge_penalty(self) -> float | None:

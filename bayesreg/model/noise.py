@@ -75,11 +75,7 @@ class NoiseModel:
         """The same model with its array of weights or sds emptied, once that no longer covers the rows."""
         emptied = copy.copy(self)
         emptied._set(
-            **{
-                name: RowValues([], name)
-                for name, value in vars(self).items()
-                if isinstance(value, RowValues)
-            }
+            **{name: RowValues([], name) for name, value in vars(self).items() if isinstance(value, RowValues)}
         )
         return emptied
 

@@ -102,9 +102,7 @@ class Nonlinear(NoiseModel):
             arguments = []
         given = {*self.parameters, *self.fixed}
         if absent := [a.name for a in arguments if a.default is a.empty and a.name not in given]:
-            raise InputError(
-                f"The function's arguments {listing(absent)} need start, priors or fixed values."
-            )
+            raise InputError(f"The function's arguments {listing(absent)} need start, priors or fixed values.")
         return [argument.name for argument in arguments]
 
     def _check_parameters(self, known: list[str]) -> None:

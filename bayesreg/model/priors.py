@@ -238,9 +238,7 @@ class Normal(Prior):
         return f"Normal({_shown(self.mu)}, {spread}{extras})"
 
 
-PRIORS: dict[str, type[Prior]] = {
-    kind.__name__: kind for kind in (Flat, Normal, Uniform, *ScalePrior.__subclasses__())
-}
+PRIORS: dict[str, type[Prior]] = {kind.__name__: kind for kind in (Flat, Normal, Uniform, *ScalePrior.__subclasses__())}
 
 
 def describe(prior: object) -> str:

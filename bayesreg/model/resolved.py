@@ -27,11 +27,14 @@ def coefficient_label(column: str, group: str | None = None) -> str:
 
 
 class NormalBlock(NamedTuple):
-    """Coefficients with one normal prior, whose sd is multiplied by `scale`, and by σ if `relative`."""
+    """Coefficients with one normal prior, whose sd is multiplied by `scale`, and by σ if `relative`.
+
+    `cov` is None where they are independent.
+    """
 
     columns: np.ndarray
     mean: np.ndarray
-    sd: np.ndarray | None
+    sd: np.ndarray
     cov: np.ndarray | None
     relative: bool
     scale: str | None
@@ -42,7 +45,7 @@ class Resolved:
     """The parameters of a fit. `scales` always holds σ, which is 1 under `noise_sd`."""
 
     names: tuple[str, ...]
-    scales: dict[str, Scale]
+    scales: dict[str, Any]
 
     @cached_property
     def unknown_scales(self) -> dict[str, ScalePrior]:
@@ -60,6 +63,19 @@ class Resolved:
     def parameter_names(self) -> list[str]:
         """The rows of a summary, and the columns of draws."""
         return [*self.names, *self.effect_names, *self.reported_scales]
+
+    @property
+    def improper_priors(self) -> list[str]:
+        """What stands in the way of a log evidence: all that is improper but a flat intercept and 1/σ."""
+        return [
+            f"{prior!r} on {name}"
+            for name, prior in self.unknown_scales.items()
+            if not prior.proper and (name != "sigma" or isinstance(prior, HalfFlat))
+        ]
+
+    def likelihood_only(self) -> Self:
+        """The same model with every prior flat, within any bounds, so that its mode is the MLE."""
+        raise NotImplementedError
 
     def _likelihood_scales(self) -> dict[str, Scale]:
         sigma = self.scales["sigma"]
@@ -103,7 +119,6 @@ class ResolvedLinear(Resolved):
         return replace(self, scales=self.scales | values)
 
     def likelihood_only(self) -> Self:
-        """The same model with every prior flat, so that its mode is the MLE."""
         absorbed = self.intercept and self.group is not None
         return replace(
             self,
@@ -116,11 +131,10 @@ class ResolvedLinear(Resolved):
 
     @property
     def improper_priors(self) -> list[str]:
-        """What stands in the way of a log evidence: all that is improper but the intercept and 1/σ."""
         flat = [self.names[column] for column in self.flat_columns if column or not self.intercept]
         found = [f"Flat() on {listing(flat)}"] if flat else []
         found += [f"Flat() on the effects of {self.group!r}"] if self.fixed_effects else []
-        return found + _improper_scales(self)
+        return found + super().improper_priors
 
 
 @dataclass(frozen=True)
@@ -144,21 +158,12 @@ class ResolvedCurve(Resolved):
         return list(chosen.values())
 
     def likelihood_only(self) -> Self:
-        """The same model with every prior flat within its bounds."""
         return replace(self, scales=self._likelihood_scales(), priors=(Flat(),) * len(self.names))
 
     @property
     def improper_priors(self) -> list[str]:
         found = [f"{prior!r} on {name!r}" for name, prior in zip(self.names, self.priors) if not prior.proper]
-        return found + _improper_scales(self)
-
-
-def _improper_scales(model: Resolved) -> list[str]:
-    return [
-        f"{prior!r} on {name}"
-        for name, prior in model.unknown_scales.items()
-        if not prior.proper and (name != "sigma" or isinstance(prior, HalfFlat))
-    ]
+        return found + super().improper_priors
 
 
 def _block(prior: Normal, columns: np.ndarray, names: Sequence[str], scale: str | None) -> NormalBlock:
@@ -170,8 +175,8 @@ def _block(prior: Normal, columns: np.ndarray, names: Sequence[str], scale: str 
                 f"A Normal's {part} has length {len(value)}, but it covers {size} coefficient(s): "
                 f"{listing(names[column] for column in columns)}. The intercept has a prior of its own."
             )
-    sd = None if prior.cov else np.full(size, prior.unit or 1.0 if scale else prior.sd)
     cov = np.array(prior.cov) if prior.cov else None
+    sd = np.full(size, (prior.unit or 1.0) if scale else prior.sd) if cov is None else np.sqrt(cov.diagonal())
     return NormalBlock(columns, np.full(size, prior.mu), sd, cov, prior.relative, scale)
 
 
@@ -180,16 +185,10 @@ def _columns_by_key(keys: Any, columns: Sequence[str], terms: Sequence[str]) -> 
     for key in keys if isinstance(keys, tuple) else (keys,):
         wanted = _spelling(str(key))
         matches = [i for i, pair in enumerate(zip(columns, terms)) if key in pair]
-        matches = matches or [
-            i for i, pair in enumerate(zip(columns, terms)) if wanted in map(_spelling, pair)
-        ]
+        matches = matches or [i for i, pair in enumerate(zip(columns, terms)) if wanted in map(_spelling, pair)]
         if not matches:
-            hint = (
-                "Give its prior as intercept=…" if key == "Intercept" else suggestion(key, [*terms, *columns])
-            )
-            raise InputError(
-                f"coef has a prior for {key!r}, which is not one of its terms or columns. {hint}"
-            )
+            hint = "Give its prior as intercept=…" if key == "Intercept" else suggestion(key, [*terms, *columns])
+            raise InputError(f"coef has a prior for {key!r}, which is not one of its terms or columns. {hint}")
         found += matches
     return found
 
@@ -210,9 +209,7 @@ def resolve_linear(
     group_sd = model.group_sd
     if group is not None and group_sd is None:
         if not response_sd > 0:
-            raise InputError(
-                "The default group_sd scales with the sd of y, and y does not vary. Give group_sd."
-            )
+            raise InputError("The default group_sd scales with the sd of y, and y does not vary. Give group_sd.")
         group_sd = HalfStudentT(3, response_sd)
     resolved = _lay_out(model.coef, model.intercept, model.sigma, group_sd, columns, terms, group)
     return resolved if group is None else replace(resolved, levels=levels)

@@ -26,9 +26,7 @@ def _has_arrived(rule: FullBatch, state: State, metric: Metric, reach: np.ndarra
     if np.linalg.norm(metric.whitened(state.gradient)) <= rule.tolerance(noise_sd):
         return True
     digits = 1e-14 if noise_sd else 1e-8
-    return bool(
-        (np.abs(metric.scaled(state.gradient)) <= digits * (np.abs(state.x) + np.minimum(reach, 1))).all()
-    )
+    return bool((np.abs(metric.scaled(state.gradient)) <= digits * (np.abs(state.x) + np.minimum(reach, 1))).all())
 
 
 def _run(rule: FullBatch, path: list[np.ndarray], losses: dict[int, float], max_steps: int) -> str:
@@ -47,9 +45,7 @@ def _run(rule: FullBatch, path: list[np.ndarray], losses: dict[int, float], max_
     while True:
         # The curvature is measured now and then, and always before it is trusted to end the descent.
         is_due = rounds & (rounds - 1) == 0 or (rule.scales and (rounds % 4 == 0 or undone))
-        is_due = is_due or (
-            objective.bounds and (objective.free(state.x, state.gradient) != metric.free).any()
-        )
+        is_due = is_due or bool(objective.bounds and (objective.free(state.x, state.gradient) != metric.free).any())
         if is_due or _has_arrived(rule, state, metric, reach):
             metric = Metric(objective, state.x, state.gradient) if rounds else metric
             if _has_arrived(rule, state, metric, reach):
@@ -88,12 +84,11 @@ def minimise(
     rule = rule_for(method, objective)
     if max_steps is None:
         max_steps = max(_DEFAULT_STEPS, 200 * rule.steps_per_round)
-    path, losses = [start.ravel()], {}  # type: ignore[var-annotated]
+    path = [start.ravel()]
+    losses: dict[int, float] = {}
     with np.errstate(all="ignore"):
         reason = _run(rule, path, losses, count(max_steps, "max_steps"))
-    trace = Trace(
-        np.reshape(path, (-1, *start.shape)), reason, lambda x: objective.loss(np.ravel(x)), names, losses
-    )
+    trace = Trace(np.reshape(path, (-1, *start.shape)), reason, lambda x: objective.loss(np.ravel(x)), names, losses)
     if reason != "converged":
         ending = "ran out of steps" if reason == "out of steps" else reason
         raise ConvergenceError(

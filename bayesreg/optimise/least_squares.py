@@ -64,9 +64,7 @@ class _Linearised:
         self.cost, self.gradient = float(self.r @ self.r), self.jacobian @ self.r
         self.gram = _gram(self.jacobian)
         self.is_finite = math.isfinite(self.cost + self.gram.trace())
-        self.free = (
-            free_to_move(x, self.gradient, problem.lower, problem.upper) if problem.is_bounded else None
-        )
+        self.free = free_to_move(x, self.gradient, problem.lower, problem.upper) if problem.is_bounded else None
         if self.free is not None:
             self.gradient = self.gradient * self.free
             self.gram = self.gram * np.outer(self.free, self.free) + np.diag(1.0 * ~self.free)
@@ -117,9 +115,10 @@ def levenberg_marquardt(problem: Residuals, x: np.ndarray, most: int, damping: f
         step = here.damped_step(damping * units)
         moved = problem.inside(here.x + step)
         promised = -(2 * here.gradient + here.gram @ step) @ step
-        if promised * len(here.r) <= 0.1 * here.cost + problem.rounding * 1e12 and damping < 1e-3:
-            if np.sum((here.gradient @ here.root[0]) ** 2) <= 2 * promised or promised <= 1e-15 * here.cost:
-                return _polish(problem, here)._replace(was_easy=steps < _EASY_STEPS)
+        is_near = promised * len(here.r) <= 0.1 * here.cost + problem.rounding * 1e12 and damping < 1e-3
+        # It is near only if the damping is not what keeps the step short.
+        if is_near and (np.sum((here.gradient @ here.root[0]) ** 2) <= 2 * promised or promised <= 1e-15 * here.cost):
+            return _polish(problem, here)._replace(was_easy=steps < _EASY_STEPS)
         if promised <= 1e-15 * here.cost or (moved == here.x).all():
             return _polish(problem, here)
         there = _Linearised(problem, moved)
@@ -152,15 +151,12 @@ def _polish(problem: Residuals, here: _Linearised) -> Solution:
         while here.is_finite and len(distances) < 50:
             along = here.gradient @ here.root[0]
             distances.append(math.sqrt(along @ along))
-            step = -(
-                here.root[0] @ along if newton_root is None else newton_root @ (here.gradient @ newton_root)
-            )
+            step = -(here.root[0] @ along if newton_root is None else newton_root @ (here.gradient @ newton_root))
             if here.cost <= ceiling:
                 best, least = (here, distances[-1]) if distances[-1] < least else (best, least)
-                if (np.abs(step) <= 1e-10 * np.abs(here.x)).all() or least**2 * len(
-                    here.r
-                ) <= 1e-24 * here.cost:
-                    return _finished(problem.inside(here.x + step), here, True)
+                if (np.abs(step) <= 1e-10 * np.abs(here.x)).all() or least**2 * len(here.r) <= 1e-24 * here.cost:
+                    last = _finished(problem.inside(here.x + step), here, True)
+                    return last._replace(cost=max(here.cost - distances[-1] ** 2, 0.0))
             # In a curved valley one step can look worse, so progress is judged over three.
             if distances[-1] > 0.05 * distances[-4]:
                 break

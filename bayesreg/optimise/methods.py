@@ -37,9 +37,7 @@ class AdaptiveStep(Method):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 0 < number(self.shrink, "shrink") < 1 <= number(self.grow, "grow"):
-            raise InputError(
-                f"AdaptiveStep needs 0 < shrink < 1 ≤ grow, but got {self.shrink} and {self.grow}."
-            )
+            raise InputError(f"AdaptiveStep needs 0 < shrink < 1 ≤ grow, but got {self.shrink} and {self.grow}.")
 
 
 @dataclass(frozen=True)
@@ -78,6 +76,4 @@ class SGD(Method):
         if self.batch_size is not None:
             count(self.batch_size, "batch_size")
         if self.schedule is not None and not callable(self.schedule):
-            raise InputError(
-                f"schedule must be a function of the step's number, but got {brief(self.schedule)}."
-            )
+            raise InputError(f"schedule must be a function of the step's number, but got {brief(self.schedule)}.")

@@ -35,9 +35,7 @@ def free_to_move(x: np.ndarray, gradient: np.ndarray, lower: np.ndarray, upper: 
     return ~(((x <= lower) & (gradient >= 0)) | ((x >= upper) & (gradient <= 0)))
 
 
-def differenced_hessian(
-    gradient: Callable[[np.ndarray], np.ndarray], x: np.ndarray, steps: np.ndarray
-) -> np.ndarray:
+def differenced_hessian(gradient: Callable[[np.ndarray], np.ndarray], x: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """The Hessian in the basis of the rows of `steps`, by central differences along them."""
     hessian = np.array([gradient(x + step) - gradient(x - step) for step in steps]) @ steps.T / 2
     return (hessian + hessian.T) / 2

@@ -29,9 +29,7 @@ def _rows_shown(posterior: Posterior, data: Any) -> tuple[Any, Rows, str]:
     return chosen, rows.take(chosen), f" ({_MOST_ROWS:,} random rows of {len(rows):,})"
 
 
-def ppc(
-    posterior: Posterior, ax: Axes | None = None, n: int = 40, *, seed: int | None = 0, data: Any = None
-) -> Axes:
+def ppc(posterior: Posterior, ax: Axes | None = None, n: int = 40, *, seed: int | None = 0, data: Any = None) -> Axes:
     """A posterior predictive check: the distribution of y, over those of `n` data sets that the fit simulates."""
     _, rows, note = _rows_shown(posterior, data)
     draws, weights = (
@@ -71,9 +69,7 @@ def ppc(
     return ax
 
 
-def residuals(
-    posterior: Posterior, x: str | None = None, ax: Axes | None = None, *, data: Any = None
-) -> Axes:
+def residuals(posterior: Posterior, x: str | None = None, ax: Axes | None = None, *, data: Any = None) -> Axes:
     """√w·(y − fitted), against the fitted values or the predictor `x`. The fitted value is the posterior median."""
     chosen, rows, note = _rows_shown(posterior, data)
     parts = [mean for mean, _ in posterior._route.predictions(rows, None)]

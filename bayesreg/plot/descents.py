@@ -13,9 +13,7 @@ from bayesreg.results.trace import Trace
 def _trace(source: Any) -> Trace:
     trace = getattr(source, "trace", source)
     if not isinstance(trace, Trace):
-        raise InputError(
-            f"This plot needs a Trace, or an estimate made by descent, but got {brief(source, 60)}."
-        )
+        raise InputError(f"This plot needs a Trace, or an estimate made by descent, but got {brief(source, 60)}.")
     return trace
 
 
@@ -29,7 +27,7 @@ def _landscape(ax: Axes, trace: Trace, shown: list[int], limits: np.ndarray) -> 
         x[shown] = values
         return trace.function(x.reshape(np.shape(trace.x)))
 
-    grids = [np.linspace(*ends, 300 if len(shown) == 1 else 90) for ends in limits]
+    grids = [np.linspace(low, high, 300 if len(shown) == 1 else 90) for low, high in limits]
     with np.errstate(all="ignore"):
         surface = np.vectorize(loss_at)(*np.meshgrid(*grids))
     if len(shown) == 1:
@@ -66,22 +64,16 @@ def descent(
     low, high = path[:, shown].min(axis=0), path[:, shown].max(axis=0)
     margin = np.where(high > low, 0.25 * (high - low), 1)
     limits = np.column_stack([low - margin, high + margin]) if within is None else np.reshape(within, (-1, 2))
-    names = [
-        plain(trace.names[at]) if trace.names else "θ" if len(shown) == 1 else f"θ[{at}]" for at in shown
-    ]
+    names = [plain(trace.names[at]) if trace.names else "θ" if len(shown) == 1 else f"θ[{at}]" for at in shown]
     x, y = path[:, shown[0]], path[:, shown[1]] if len(shown) > 1 else trace.loss[: len(path)]
     with canvas(ax) as ax:
         if not any(line.get_gid() == "descent" for line in ax.lines):
             _landscape(ax, trace, shown, limits)
         color = color or _next_color(ax)
-        ax.plot(
-            x, y, "-o", color=color, markersize=3, linewidth=1, label=label and plain(label), gid="descent"
-        )
+        ax.plot(x, y, "-o", color=color, markersize=3, linewidth=1, label=label and plain(label), gid="descent")
         ax.plot(x[0], y[0], "s", color=color, markersize=7, markerfacecolor="white")
         if trace.converged:
-            ax.plot(
-                x[-1], y[-1], "*", color=color, markersize=13, markeredgecolor="white", markeredgewidth=0.5
-            )
+            ax.plot(x[-1], y[-1], "*", color=color, markersize=13, markeredgecolor="white", markeredgewidth=0.5)
         ax.set(xlabel=names[0], ylabel=names[1] if len(shown) > 1 else "loss")
         if within is not None:
             ax.set(**dict(zip(("xlim", "ylim"), limits)))
@@ -90,9 +82,7 @@ def descent(
     return ax
 
 
-def loss(
-    trace: Any, ax: Axes | None = None, label: str | None = None, *, minimum: float | None = None
-) -> Axes:
+def loss(trace: Any, ax: Axes | None = None, label: str | None = None, *, minimum: float | None = None) -> Axes:
     """The loss by step. Given the `minimum`, its excess over that, on a log scale."""
     losses = _trace(trace).loss
     with canvas(ax) as ax:

@@ -54,9 +54,7 @@ def forest(
             combined=True,
             labels=[],
             ci_probs=probs[::-1],
-            plot_collection=on_axes(
-                shape.expand_dims(column=["labels", "forest"]), ax, y=["row"], overlay=["row"]
-            ),
+            plot_collection=on_axes(shape.expand_dims(column=["labels", "forest"]), ax, y=["row"], overlay=["row"]),
             stats={"twig": interval(wide), "trunk": interval(narrow), "point_estimate": centre},
             visuals={
                 "twig": {"color": COLORS[0], "width": 1.2},
@@ -67,9 +65,7 @@ def forest(
             },
         )
         _label_rows(ax, names)
-        ax.set_xlabel(
-            f"median, with {percent(probs[1])} (thick) and {percent(probs[0])} (thin) intervals{note}"
-        )
+        ax.set_xlabel(f"median, with {percent(probs[1])} (thick) and {percent(probs[0])} (thin) intervals{note}")
     return ax
 
 
@@ -78,9 +74,7 @@ def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     if not isinstance(table, pd.DataFrame) or "elpd_diff" not in table:
         raise InputError("This plot needs the table that br.compare returns.")
     with canvas(ax, (6.4, 1.3 + 0.3 * len(table))) as ax:
-        ax.errorbar(
-            table["elpd_diff"], range(len(table)), xerr=table["dse"], fmt="o", color=COLORS[0], linewidth=1.2
-        )
+        ax.errorbar(table["elpd_diff"], range(len(table)), xerr=table["dse"], fmt="o", color=COLORS[0], linewidth=1.2)
         _label_rows(ax, table.index)
         ax.set_xlabel("elpd minus the best, ± 1 se")
     return ax

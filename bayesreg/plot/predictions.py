@@ -21,7 +21,7 @@ _KINDS = {"obs": "new observation", "mean": "mean"}
 _HIDDEN = dict.fromkeys(("pe_line", "observed_scatter", "xlabel", "ylabel"), False)
 
 
-def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: tuple[float, ...]) -> None:
+def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: Any) -> None:
     """ArviZ takes a band from draws, so it is given four whose quartiles are exactly these edges."""
     is_date = x.dtype.kind == "M"
     x = ax.xaxis.convert_units(x) if is_date else x
@@ -47,7 +47,7 @@ def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: tuple[float, .
     )
 
 
-def _shade(kind: str, depth: int, split_color: str | None) -> tuple[float, ...]:
+def _shade(kind: str, depth: int, split_color: str | None) -> Any:
     """Opaque tints, so that the legend shows the very colours drawn. Bands that may overlap are translucent."""
     strength = 1 - {"obs": 0.8, "mean": 0.62}[kind] ** depth
     if split_color:
@@ -87,9 +87,7 @@ def _label(ax: Axes, sweep: Sweep, handles: list[Any], held: Mapping[str, Any] |
             rotation=60 * (len(sweep.grid) > 6),
             ha="right" if len(sweep.grid) > 6 else "center",
         )
-    ax.set_xlabel(
-        "\n".join(filter(None, [plain(sweep.x), sweep.caption(held) and f"({sweep.caption(held)})"]))
-    )
+    ax.set_xlabel("\n".join(filter(None, [plain(sweep.x), sweep.caption(held) and f"({sweep.caption(held)})"])))
     ax.set_ylabel(plain(sweep.response))
     ax.legend(handles=handles)
 
@@ -134,9 +132,7 @@ def bands(
             width = 0.7 / len(sweep.splits)
             offset, observed = (k + 0.5) * width - 0.35, sweep.observed[chosen]
             if sweep.is_category:
-                observed = (
-                    observed + offset + width * np.random.default_rng(0).uniform(-0.4, 0.4, len(observed))
-                )
+                observed = observed + offset + width * np.random.default_rng(0).uniform(-0.4, 0.4, len(observed))
             scatter_points(ax, observed, sweep.rows.y[chosen], COLORS[k] if by else INK)
             _draw_bands(
                 ax,
@@ -160,9 +156,7 @@ def bands(
             )
         for kind, name in _KINDS.items():
             for depth, p in enumerate(probs, 1):
-                handles.append(
-                    Patch(facecolor=_shade(kind, depth, by and GREY), label=f"{name}, {percent(p)}")
-                )
+                handles.append(Patch(facecolor=_shade(kind, depth, by and GREY), label=f"{name}, {percent(p)}"))
         _label(ax, sweep, handles, noise)
     return ax
 

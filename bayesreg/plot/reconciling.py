@@ -21,9 +21,7 @@ _SMALLEST_RATIO = 1e-3
 def _chosen(report: Report, names: Sequence[str] | None) -> list[str]:
     """As asked; or the first parameters and the scales."""
     if not isinstance(report, Report):
-        raise InputError(
-            f"This plot needs a Report, from br.reconcile or br.check, but got {brief(report, 60)}."
-        )
+        raise InputError(f"This plot needs a Report, from br.reconcile or br.check, but got {brief(report, 60)}.")
     every = list(report.draws)
     if names is None:
         scales = [name for name in every if name in report.posterior._route.model.scales]
@@ -55,9 +53,7 @@ def densities(report: Report, names: Sequence[str] | None = None, ax: Any = None
             figure = plt.figure(figsize=(3 * columns + 0.5, 2.4 * rows))
             ax = [figure.add_subplot(rows, columns, at + 1) for at in range(len(names))]
     if np.size(ax) < len(names):
-        raise InputError(
-            f"{len(names)} parameters need as many axes, but ax has {np.size(ax)}. Choose with names=…."
-        )
+        raise InputError(f"{len(names)} parameters need as many axes, but ax has {np.size(ax)}. Choose with names=….")
     for at, (name, panel) in enumerate(zip(names, np.ravel(ax))):
         own, draws = edges[every.index(name)], report.draws[name].ravel()
         with canvas(panel):
@@ -128,7 +124,7 @@ def reconciliation(report: Report, names: Sequence[str] | None = None, ax: Any =
         rows, columns = _grid_shape(len(names))
         with style():
             figure = plt.figure(figsize=(8.4, 2 * rows + 3.4))
-            top, bottom = figure.subfigures(2, 1, height_ratios=[2 * rows, 3.1])
+            top, bottom = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=[2 * rows, 3.1]))  # type: ignore[call-overload]
             ax = [*(top.add_subplot(rows, columns, at + 1) for at in range(len(names))), bottom.add_subplot()]
             figure.suptitle(f"{plain(report.posterior.model.title)}: {report.verdict}")
     panels = np.ravel(ax)

@@ -78,9 +78,7 @@ def plain(text: object, width: int = 60) -> str:
 def on_axes(data: xr.Dataset, ax: Axes, **aesthetics: list[str]) -> Any:
     """A PlotCollection through which ArviZ draws on `ax`."""
     holders = {"figure": np.array(ax.figure, dtype=object), "plot": np.array(ax, dtype=object)}
-    return az.PlotCollection(
-        data, xr.DataTree(xr.Dataset(holders)), aes=aesthetics or None, backend="matplotlib"
-    )
+    return az.PlotCollection(data, xr.DataTree(xr.Dataset(holders)), aes=aesthetics or None, backend="matplotlib")
 
 
 def scatter_points(ax: Axes, x: Any, y: Any, color: str = INK, label: str | None = None) -> None:

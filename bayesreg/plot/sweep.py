@@ -17,9 +17,7 @@ MAX_LEVELS = 40
 
 def require_posterior(posterior: Any) -> None:
     if not isinstance(posterior, Posterior):
-        raise InputError(
-            f"This plot needs a Posterior, such as br.fit returns, but got {brief(posterior, 60)}."
-        )
+        raise InputError(f"This plot needs a Posterior, such as br.fit returns, but got {brief(posterior, 60)}.")
 
 
 class Sweep:
@@ -49,9 +47,7 @@ class Sweep:
         if not others or (x is not None and x == by):
             raise InputError("The plot needs a predictor for its x axis, other than the one in `by`.")
         self.x, self.by = x or others[0], by
-        self.held = {name: self._typical(name) for name in self.columns if name not in (self.x, by)} | dict(
-            at or {}
-        )
+        self.held = {name: self._typical(name) for name in self.columns if name not in (self.x, by)} | dict(at or {})
         self._set_grid(within)
         self.splits = self._levels(as_labels(frame[by], by), by, 6) if by else {None: slice(None)}
 
@@ -70,9 +66,7 @@ class Sweep:
         return {level: labels.codes == labels.levels.index(level) for level in order}
 
     def _in_own_units(self, name: str, values: Any) -> Any:
-        return (
-            pd.to_datetime(np.rint(values * 86_400e3), unit="ms") if self.kinds.get(name) == DATE else values
-        )
+        return pd.to_datetime(np.rint(values * 86_400e3), unit="ms") if self.kinds.get(name) == DATE else values
 
     def _typical(self, name: str) -> Any:
         """The commonest level, or a median that occurs in the data."""

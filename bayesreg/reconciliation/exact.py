@@ -34,9 +34,7 @@ class ExactChecks:
         raw = summary.norms()[1]
         size = 10 * raw[-1]
         if isinstance(self.problem, LinearProblem):
-            columns = np.concatenate(
-                [[summary.totals.sum() ** 0.5] * self.problem.resolved.intercept, raw[:-1]]
-            )
+            columns = np.concatenate([[summary.totals.sum() ** 0.5] * self.problem.resolved.intercept, raw[:-1]])
             size = raw[-1] + np.abs(points[:, : len(model.names)]) @ columns
         own = np.abs(points[:, self.free]) / self.spread[self.free]
         return _EPS * (size / self.route.scale_draws("sigma", points) + own.max(axis=1))
@@ -58,9 +56,7 @@ class ExactChecks:
         probes = self.rng.standard_normal((_POINTS // 2 if target.plain else 0, target.size))
         extra = np.tile(self.median, (len(probes), 1))
         extra[:, self.free] = target.parameters(probes)
-        every = log_densities(
-            problem.for_twin(), problem.dataset.rows, np.vstack([points, extra])[:, self.free]
-        )
+        every = log_densities(problem.for_twin(), problem.dataset.rows, np.vstack([points, extra])[:, self.free])
         twin, by_row = every[:_POINTS], every[_POINTS:]
         if isinstance(route, LinearPosterior):
             direct, constant = route.log_density(points), route.log_normaliser
@@ -75,14 +71,8 @@ class ExactChecks:
         allowed = self._tolerance(points, twin)
         yield _constant_gap("log density", direct, twin, allowed)
         found = float(np.mean(twin - direct))
-        name = (
-            "log evidence"
-            if isinstance(route, LinearPosterior) and not route.model.improper_priors
-            else "constant"
-        )
-        yield Comparison(
-            1, name, "the model", constant, found, abs(found - constant), allowed + _CONSTANT_TOLERANCE
-        )
+        name = "log evidence" if isinstance(route, LinearPosterior) and not route.model.improper_priors else "constant"
+        yield Comparison(1, name, "the model", constant, found, abs(found - constant), allowed + _CONSTANT_TOLERANCE)
         if target.plain:
             density = target.plain()
             compressed = np.array([density(probe)[0] for probe in probes])
@@ -96,9 +86,7 @@ class ExactChecks:
             if isinstance(self.problem, CurveProblem):
                 # In the same basin, but far enough off that PyMC has to find the peak for itself.
                 size = len(direct.model.names)
-                near = direct.values[:size] + 0.2 * (
-                    self.route.draws(1, self.rng)[0, :size] - direct.values[:size]
-                )
+                near = direct.values[:size] + 0.2 * (self.route.draws(1, self.rng)[0, :size] - direct.values[:size])
             twin = self.problem.twin_mode(priors, near)
         except (InputError, ConvergenceError) as error:
             yield Comparison(1, label, "", note=str(error).split(". ")[0].rstrip(".") + ".")
@@ -106,11 +94,7 @@ class ExactChecks:
         rounding = 100 * float(self._rounding(self.median[None])[0])
         for name, one, other in zip(direct.model.parameter_names, direct.values, twin.values):
             # A scale that the evidence fixed, or a coefficient that it switched off, has no range to speak of.
-            unit = (
-                spread[name]
-                if spread[name] > 1e-4 * abs(one - self.median[self.names.index(name)])
-                else abs(one)
-            )
+            unit = spread[name] if spread[name] > 1e-4 * abs(one - self.median[self.names.index(name)]) else abs(one)
             yield Comparison(1, label, name, one, other, abs(one - other) / (unit or 1), 1e-6 + rounding)
 
 

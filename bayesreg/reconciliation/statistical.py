@@ -23,7 +23,7 @@ _KNOTS = special.ndtr(np.linspace(-4, 4, 65))
 
 
 class Statistic(NamedTuple):
-    """The mean of `series` (chain, draw) should be `expected`. `reference` is that value's error, in sds of one draw."""
+    """The mean of `series` (chain, draw) should be `expected`. `reference` is that value's error, in sds."""
 
     comparison: str
     quantity: str
@@ -74,23 +74,15 @@ def _thin_directions(values: np.ndarray, reference: np.ndarray, error: float) ->
     """Correlations of 0.99 and 0.999 look alike pair by pair, and differ threefold across the ridge."""
     lower, centre, upper = np.quantile(reference, [0.25, 0.5, 0.75], axis=1)[:, :, None]
     standard = (reference - centre) / (upper - lower)
-    _, singular, axes = np.linalg.svd(
-        np.linalg.qr((standard / np.sqrt(1 + (standard**2).mean(axis=0))).T, mode="r")
-    )
-    for rank, axis in enumerate(
-        axes[(singular < 0.3 * singular[0]) & (singular > 1e-12 * singular[0])][::-1][:3], 1
-    ):
+    _, singular, axes = np.linalg.svd(np.linalg.qr((standard / np.sqrt(1 + (standard**2).mean(axis=0))).T, mode="r"))
+    for rank, axis in enumerate(axes[(singular < 0.3 * singular[0]) & (singular > 1e-12 * singular[0])][::-1][:3], 1):
         along = np.sort(axis @ standard)
         observed = axis @ ((values.reshape(len(values), -1) - centre) / (upper - lower))
-        z = special.ndtri((np.searchsorted(along, observed) + 0.5) / (len(along) + 1)).reshape(
-            values.shape[1:]
-        )
+        z = special.ndtri((np.searchsorted(along, observed) + 0.5) / (len(along) + 1)).reshape(values.shape[1:])
         yield Statistic("dependence", f"narrow direction {rank}", z**2, 1.0, 2.0, error)
 
 
-def dependence_statistics(
-    route: Route, used: list[int], values: np.ndarray, scores: np.ndarray
-) -> Iterator[Statistic]:
+def dependence_statistics(route: Route, used: list[int], values: np.ndarray, scores: np.ndarray) -> Iterator[Statistic]:
     """`used` are the positions, among the route's parameters, of the rows of `values`."""
     every, scales = route.model.parameter_names, route.model.unknown_scales
     chosen = sorted({*range(min(len(used), 500)), *range(len(used) - len(scales), len(used))})
@@ -104,9 +96,7 @@ def dependence_statistics(
     error = float(np.hypot(reference.shape[1] ** -0.5, route.error))
 
     def against_reference(quantity: str, observed: np.ndarray, expected: np.ndarray) -> Statistic:
-        return Statistic(
-            "dependence", quantity, observed, expected.mean(), max(expected.var(), observed.var()), error
-        )
+        return Statistic("dependence", quantity, observed, expected.mean(), max(expected.var(), observed.var()), error)
 
     first, second = np.triu_indices(len(names), 1)
     strongest = np.argsort(-np.abs(exact @ exact.T)[first, second])[:60]
@@ -140,9 +130,7 @@ def judge(statistics: list[Statistic]) -> list[Comparison]:
     """Allow for autocorrelation, for the doubt in its estimate, and for the number of comparisons."""
     series = np.array([statistic.series for statistic in statistics])
     with np.errstate(all="ignore"):
-        effective = np.clip(
-            np.nan_to_num(array_stats.ess(series, method="mean"), nan=np.inf), 1, series[0].size
-        )
+        effective = np.clip(np.nan_to_num(array_stats.ess(series, method="mean"), nan=np.inf), 1, series[0].size)
     allowed = -special.stdtrit(np.maximum(effective / 8, 3), _FALSE_ALARMS / 2 / len(statistics))
     return [
         Comparison(2, s.comparison, s.quantity, s.expected, float(s.series.mean()), _distance(s, own), limit)

@@ -43,8 +43,7 @@ def _by_name(route: Route, source: Mapping[str, Any]) -> dict[str, Any]:
                     f"{variable.name} has {array.shape[2]} entries, and the fit has {len(variable.labels)}."
                 )
             position = {
-                label: at
-                for at, label in enumerate(own if set(own) == set(variable.labels) else variable.labels)
+                label: at for at, label in enumerate(own if set(own) == set(variable.labels) else variable.labels)
             }
             found |= {
                 name: np.asarray(array)[:, :, position[label]]
@@ -59,14 +58,9 @@ def _read_draws(route: Route, draws: Any) -> tuple[dict[str, np.ndarray], int]:
     if hasattr(draws, "children") and "posterior" in draws.children:
         if "sample_stats" in draws.children and "diverging" in draws["sample_stats"]:
             divergences = int(draws["sample_stats"]["diverging"].sum())
-        draws = {
-            name: array.transpose("chain", "draw", ...)
-            for name, array in draws["posterior"].data_vars.items()
-        }
+        draws = {name: array.transpose("chain", "draw", ...) for name, array in draws["posterior"].data_vars.items()}
     if not hasattr(draws, "keys"):
-        raise InputError(
-            f"draws must be a DataTree, or a dict of (chain, draw) arrays, but got {brief(draws, 60)}."
-        )
+        raise InputError(f"draws must be a DataTree, or a dict of (chain, draw) arrays, but got {brief(draws, 60)}.")
     found = _by_name(
         route, {name: array if hasattr(array, "dims") else np.asarray(array) for name, array in draws.items()}
     )
@@ -94,18 +88,14 @@ def _some_rows(rows: Rows) -> tuple[np.ndarray, Rows]:
     return chosen, some
 
 
-def _prediction_statistics(
-    route: Route, chosen: np.ndarray, rows: Rows, draws: list[Any]
-) -> Iterator[Statistic]:
+def _prediction_statistics(route: Route, chosen: np.ndarray, rows: Rows, draws: list[Any]) -> Iterator[Statistic]:
     """`draws` holds those of the mean, then of a new observation, each None or (row, chain, draw)."""
     parts = list(route.predictions(rows, rows.weights))
     for at, (kind, values) in enumerate(zip(("mean", "observation"), draws)):
         if values is not None:
             scores = normal_scores([pair[at] for pair in parts], values)  # type: ignore[misc]
             varies = (
-                np.ptp(values, axis=(1, 2)) > 1e-11 * np.abs(values).max(axis=(1, 2))
-                if kind == "mean"
-                else slice(None)
+                np.ptp(values, axis=(1, 2)) > 1e-11 * np.abs(values).max(axis=(1, 2)) if kind == "mean" else slice(None)
             )
             names = [f"{kind} at row {row}" for row in chosen[varies]]
             for statistic in marginal_statistics(names, scores[varies], route.error):
@@ -114,9 +104,7 @@ def _prediction_statistics(
                 )
 
 
-def _level_two(
-    route: Route, draws: dict[str, np.ndarray], diagnostics: Diagnostics, extra: Any
-) -> list[Comparison]:
+def _level_two(route: Route, draws: dict[str, np.ndarray], diagnostics: Diagnostics, extra: Any) -> list[Comparison]:
     names = route.model.parameter_names
     if not diagnostics.ess:
         return [Comparison(2, "draws", "", note="There are too few to compare.")]
@@ -127,9 +115,7 @@ def _level_two(
     return judge([*marginal, *dependence_statistics(route, used, every[used], scores), *extra])
 
 
-def _sampled_predictions(
-    route: Route, sampled: Sampled, rows: Rows, rng: np.random.Generator
-) -> Iterator[Statistic]:
+def _sampled_predictions(route: Route, sampled: Sampled, rows: Rows, rng: np.random.Generator) -> Iterator[Statistic]:
     chosen, some = _some_rows(rows)
     pairs: Any = list(sampled.predictions(some, some.weights))
     shape = (len(chosen), *sampled.values.shape[:2])
@@ -155,9 +141,7 @@ def check(posterior: Posterior, draws: Any, data: Any = None) -> Report:
     Report
     """
     if not isinstance(posterior, Posterior):
-        raise InputError(
-            f"check needs a Posterior first, such as br.fit returns, but got {brief(posterior, 60)}."
-        )
+        raise InputError(f"check needs a Posterior first, such as br.fit returns, but got {brief(posterior, 60)}.")
     route, origin = posterior._route, posterior._origin
     draws = draws.to_arviz(seed=0) if isinstance(draws, Posterior) else draws
     named, divergences = _read_draws(route, draws)
@@ -221,8 +205,6 @@ def reconcile(
         values = ", ".join(f"{name} = {value:.6g}" for name, value in chosen.items())
         notes.append(f"The PyMC side is conditioned on the values that maximise the evidence: {values}.")
     notes.append(f"NUTS: {sampled.diagnostics}.")
-    report = conclude(
-        Posterior(problem.origin, route), named, comparisons, sampled.diagnostics.problems, notes
-    )
+    report = conclude(Posterior(problem.origin, route), named, comparisons, sampled.diagnostics.problems, notes)
     report.sampled = Posterior(problem.origin, sampled)
     return report

@@ -29,9 +29,7 @@ class Diagnostics(NamedTuple):
         if not self.r_hat <= 1.01 + 10 / max(self.ess, MIN_EFFECTIVE_DRAWS):
             found.append(f"The chains differ: R-hat is {self.r_hat:.3f} for {self.r_hat_name}.")
         if not self.ess >= MIN_EFFECTIVE_DRAWS:
-            found.append(
-                f"{self.ess_name} has {self.ess:,.0f} effective draws, and {MIN_EFFECTIVE_DRAWS} are needed."
-            )
+            found.append(f"{self.ess_name} has {self.ess:,.0f} effective draws, and {MIN_EFFECTIVE_DRAWS} are needed.")
         return found
 
     def __str__(self) -> str:
@@ -53,6 +51,4 @@ def diagnose(values: np.ndarray, names: Sequence[str], divergences: int = 0) -> 
             array_stats.ess(values, method="tail", prob=(0.05, 0.95)),
         )
     ess = np.nan_to_num(np.minimum(bulk, tail))
-    return Diagnostics(
-        float(r_hat.max()), names[r_hat.argmax()], float(ess.min()), names[ess.argmin()], divergences
-    )
+    return Diagnostics(float(r_hat.max()), names[r_hat.argmax()], float(ess.min()), names[ess.argmin()], divergences)

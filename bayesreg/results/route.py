@@ -40,9 +40,7 @@ class Route:
         """The marginals of all the parameters, in order, a few at a time."""
         raise NotImplementedError
 
-    def predictions(
-        self, rows: Rows, weights: np.ndarray | None
-    ) -> Iterator[tuple[Marginals, Marginals | None]]:
+    def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
         """For a few rows at a time: the regression function, and a new observation if `weights` are known."""
         raise NotImplementedError
 
@@ -63,18 +61,14 @@ class Route:
     def many_draws(self, most: int = 100_000) -> np.ndarray:
         """As many draws as are useful and quick to make, and the same ones each time."""
         n = 20_000 if self.model.effect_names or len(self.model.scales) > 2 else most
-        return self.draws(
-            max(4000, min(n, 10_000_000 // len(self.model.parameter_names))), np.random.default_rng(0)
-        )
+        return self.draws(max(4000, min(n, 10_000_000 // len(self.model.parameter_names))), np.random.default_rng(0))
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The regression function at each of `rows` under each of `draws`."""
         raise NotImplementedError
 
     def log_evidence(self) -> float:
-        raise InputError(
-            f"A posterior from {self.method} has no log evidence. Use br.fit, or compare by loo()."
-        )
+        raise InputError(f"A posterior from {self.method} has no log evidence. Use br.fit, or compare by loo().")
 
     def require_proper_priors(self) -> None:
         if improper := self.model.improper_priors:

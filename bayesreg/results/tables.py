@@ -59,10 +59,7 @@ def printable(text: str) -> str:
 
 
 def _width(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
-        for char in text
-    )
+    return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
 
 
 def text_table(cells: list[list[str]], left: int = 1) -> str:
@@ -92,10 +89,13 @@ class Page:
         def row(tag: str, values: Any) -> str:
             return "<tr>" + "".join(f"<{tag}>{html.escape(value)}</{tag}>" for value in values) + "</tr>"
 
-        table = f"<table><thead>{row('th', cells[0])}</thead><tbody>{''.join(row('td', c) for c in cells[1:])}</tbody></table>"
+        body = "".join(row("td", values) for values in cells[1:])
         head, foot = ("<br>".join(map(html.escape, part)) for part in (lines, notes))
         # The classes keep a notebook from reading dollar signs in names as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{html.escape(title)}</strong><br>{head}</p>{table}<p>{foot}</p></div>'
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{html.escape(title)}</strong><br>{head}</p>'
+            f"<table><thead>{row('th', cells[0])}</thead><tbody>{body}</tbody></table><p>{foot}</p></div>"
+        )
 
 
 def as_text(title: str, lines: list[str], cells: list[list[str]], notes: list[str]) -> str:

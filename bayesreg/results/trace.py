@@ -48,9 +48,7 @@ class Trace:
         """The loss along `path`. SGD's is computed when first asked for, so that a step costs a batch."""
         known = self.known_losses
         with np.errstate(all="ignore"):
-            return np.array(
-                [known[at] if at in known else np.sum(self.function(x)) for at, x in enumerate(self.path)]
-            )
+            return np.array([known[at] if at in known else np.sum(self.function(x)) for at, x in enumerate(self.path)])
 
     def __repr__(self) -> str:
         return f"Trace: {self.reason} after {self.steps:,} steps, at {np.array2string(np.asarray(self.x), precision=6)}"

@@ -48,9 +48,7 @@ def variables(model: Resolved) -> list[Variable]:
         taken = ("y", "obs", "chain", "draw", "sample", "sigma", "column")
         found = [Variable(variable_name(name, taken), at) for at, name in enumerate(model.names)]
     first = len(model.parameter_names) - len(model.reported_scales)
-    return found + [
-        Variable(variable_name(name, ()), first + at) for at, name in enumerate(model.reported_scales)
-    ]
+    return found + [Variable(variable_name(name, ()), first + at) for at, name in enumerate(model.reported_scales)]
 
 
 def curve_name(model: Resolved) -> str:

@@ -62,9 +62,7 @@ def read_archive(path: str | os.PathLike[str]) -> dict[str, Any]:
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (zipfile.BadZipFile, OSError, EOFError, KeyError, ValueError, TypeError, RuntimeError) as error:
-        raise InputError(
-            f"{path} is not a saved bayesreg posterior, or is truncated or damaged ({error})."
-        ) from None
+        raise InputError(f"{path} is not a saved bayesreg posterior, or is truncated or damaged ({error}).") from None
     raise InputError(
         f"{path} has format version {header['version']}, from a newer bayesreg; this one reads up to version "
         f"{VERSION}. Upgrade bayesreg."

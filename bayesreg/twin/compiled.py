@@ -52,9 +52,7 @@ class Compiled:
         self.native = c_density(self.function.vm.jit_fn, dimensions) if many_calls else None
 
     def bind(self, data: Mapping[str, Any], offset: np.ndarray, root: np.ndarray) -> Gradient:
-        fixed = [
-            np.asarray(value, dtype=float) for value in (offset, root, *(data[name] for name in self.names))
-        ]
+        fixed = [np.asarray(value, dtype=float) for value in (offset, root, *(data[name] for name in self.names))]
         if self.native:
             return Native(self.native, fixed)
 

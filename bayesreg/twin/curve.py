@@ -43,10 +43,7 @@ def _least_squares(model: ResolvedCurve, rows: Rows, start: np.ndarray) -> np.nd
 
 def _rss(model: ResolvedCurve, rows: Rows, theta: np.ndarray) -> float:
     with np.errstate(all="ignore"):
-        errors = (
-            evaluate(model.tree, dict(zip(model.inputs, rows.X.T)) | dict(zip(model.parameters, theta)))
-            - rows.y
-        )
+        errors = evaluate(model.tree, dict(zip(model.inputs, rows.X.T)) | dict(zip(model.parameters, theta))) - rows.y
     return float(np.sum(errors**2 * (1 if rows.weights is None else rows.weights)))
 
 
@@ -127,9 +124,7 @@ def curve_target(
     def parameters(t: np.ndarray) -> np.ndarray:
         free = centre + t @ root.T
         with np.errstate(all="ignore"):
-            values = np.where(
-                boxed, lower + width / (1 + np.exp(-free)), np.where(positive, np.exp(free), free)
-            )
+            values = np.where(boxed, lower + width / (1 + np.exp(-free)), np.where(positive, np.exp(free), free))
             values = values[:, np.argsort(order)]
             if offsets:
                 _from_offsets(model, rows, values)

@@ -16,9 +16,7 @@ def _as_double(_: str, value: float) -> Any:
     return pt.constant(np.float64(value))
 
 
-def random_variable(
-    name: str, prior: Prior, wrap: Callable[[str, float], Any] = _as_double, **options: Any
-) -> Any:
+def random_variable(name: str, prior: Prior, wrap: Callable[[str, float], Any] = _as_double, **options: Any) -> Any:
     """A scalar variable. `wrap` turns each of the prior's numbers into a tensor."""
     given = {key: wrap(f"{name} {key}", v) for key, v in prior.arguments.items() if isinstance(v, float)}
     match prior:

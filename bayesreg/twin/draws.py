@@ -1,4 +1,4 @@
-"""Summaries and predictions from NUTS's draws, by the twin's own code. It needs no PyMC, so a saved fit loads quickly."""
+"""Summaries and predictions from NUTS's draws, by the twin's own code. A saved sample needs no PyMC."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -66,17 +66,12 @@ class Sampled(Route):
         self.error = max(diagnostics.ess, 1) ** -0.5
         self.notes = [f"{values.shape[0]} chains of {values.shape[1]:,} draws: {diagnostics}."]
         if diagnostics.problems:
-            self.notes.append(
-                f"NOT CONVERGED: {' '.join(diagnostics.problems)} Do not rely on these numbers."
-            )
+            self.notes.append(f"NOT CONVERGED: {' '.join(diagnostics.problems)} Do not rely on these numbers.")
 
     def parameters(self) -> Iterator[Marginals]:
         first_scale = self.flat.shape[1] - len(self.model.reported_scales)
-        for part in [
-            *blocks(first_scale, len(self.flat)),
-            *([at] for at in range(first_scale, self.flat.shape[1])),
-        ]:
-            yield Empirical(self.flat.T[part])
+        yield from (Empirical(self.flat.T[part]) for part in blocks(first_scale, len(self.flat)))
+        yield from (Empirical(column[None]) for column in self.flat.T[first_scale:])
 
     def coef_mean(self) -> np.ndarray:
         return self.flat[:, : len(self.model.names)].mean(axis=0)
@@ -114,15 +109,11 @@ class Sampled(Route):
             mu += unseen * rng.standard_normal((len(rows.groups.levels), len(draws)))[rows.groups.codes]
         return mu.T
 
-    def predictions(
-        self, rows: Rows, weights: np.ndarray | None
-    ) -> Iterator[tuple[Marginals, Marginals | None]]:
+    def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
         sigma = self.scale_draws("sigma", self.flat)
         for part in blocks(len(rows), len(self.flat)):
             mu, unseen = self._function(rows.take(part), self.flat)
             observation = (
-                None
-                if weights is None
-                else Empirical(mu, np.hypot(unseen, sigma / np.sqrt(weights[part, None])))
+                None if weights is None else Empirical(mu, np.hypot(unseen, sigma / np.sqrt(weights[part, None])))
             )
             yield Empirical(mu, unseen if unseen.any() else None), observation

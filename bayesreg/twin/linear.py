@@ -45,9 +45,7 @@ def linear_target(model: ResolvedLinear, compressed: Compressed, for_sampling: b
         whitened = Whitened(model, compressed, scales)
         if not unknown.any():
             break
-        density = _at_centre(
-            whitened.compiled(for_sampling).bind(whitened.data, logs, np.eye(len(logs))), size
-        )
+        density = _at_centre(whitened.compiled(for_sampling).bind(whitened.data, logs, np.eye(len(logs))), size)
         moved = climb(density, np.zeros(len(logs)), gtol=1e-3)
         bends = [
             density(moved - 1e-3 * unit)[1] @ unit - density(moved + 1e-3 * unit)[1] @ unit

@@ -48,9 +48,7 @@ def _compile(source: str, name: str, signature: Any, graph: Any = None) -> Any:
     inner = "" if graph is None else CACHED_SRC_FUNCTIONS.get(graph.py_func)
     key = None if inner is None else hashlib.sha256((inner + source).encode()).hexdigest()
     scope = {"__name__": __name__, "np": np, "carray": numba.carray, "graph": graph}
-    return numba.cfunc(signature, cache=key is not None)(
-        compile_numba_function_src(source, name, scope, cache_key=key)
-    )
+    return numba.cfunc(signature, cache=key is not None)(compile_numba_function_src(source, name, scope, cache_key=key))
 
 
 def c_density(graph: Any, dimensions: Sequence[int]) -> Any:
@@ -72,9 +70,7 @@ class Native:
     def __init__(self, function: Any, inputs: Sequence[np.ndarray]) -> None:
         self.function = function
         self.buffer = np.concatenate([part for array in inputs for part in (array.shape, array.ravel())])
-        self.call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(
-            function.address
-        )
+        self.call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(function.address)
 
     def __call__(self, t: np.ndarray) -> tuple[float, np.ndarray]:
         point, out = np.ascontiguousarray(t, dtype=float), np.zeros(len(t) + 1)

@@ -32,9 +32,7 @@ def _initial_point(target: Target, seed: int) -> np.ndarray:
     return next((t / 2**k for k in range(50) if _is_usable(target, t / 2**k)), 0 * t)
 
 
-def _run(
-    target: Target, draws: int, chains: int, seed: int, settings: tuple[int, float], progress: bool | None
-) -> Any:
+def _run(target: Target, draws: int, chains: int, seed: int, settings: tuple[int, float], progress: bool | None) -> Any:
     assert isinstance(target.density, Native)
     compiled = target.density.for_nutpie(target.size, partial(_initial_point, target))
     total, quiet = chains * (draws + settings[0]), None if progress is None else not progress
@@ -77,17 +75,13 @@ def sample_target(
 ) -> Sampled:
     """Sample, with more care each time that the chains fail. `chosen` scales are held at their values."""
     if not _is_usable(target, np.zeros(target.size)):
-        raise ConvergenceError(
-            "PyMC's density or its gradient is not finite at the mode, so NUTS cannot start."
-        )
+        raise ConvergenceError("PyMC's density or its gradient is not finite at the mode, so NUTS cannot start.")
     seeds = np.random.default_rng(seed).integers(2**62, size=len(_SETTINGS)).tolist()
     free = [at for at, name in enumerate(model.parameter_names) if name not in chosen]
     for settings, own_seed in list(zip(_SETTINGS, seeds))[0 if target.is_simple else 1 :]:
         points, statistics = _run(target, draws, chains, own_seed, settings, progress)
-        t = np.concatenate(
-            [batch["t"].flatten().to_numpy().reshape(-1, target.size)[-draws:] for batch in points]
-        )
-        values = np.empty((len(t), len(model.parameter_names)))
+        t = np.concatenate([batch["t"].flatten().to_numpy().reshape(-1, target.size)[-draws:] for batch in points])
+        values: np.ndarray = np.empty((len(t), len(model.parameter_names)))
         values[:, free] = target.parameters(t)
         for name, value in chosen.items():
             values[:, model.parameter_names.index(name)] = value

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from bayesreg.data.rows import Rows
 from bayesreg.model.expression import evaluate, walk
 from bayesreg.model.priors import ScalePrior
-from bayesreg.model.resolved import Resolved, ResolvedCurve, ResolvedLinear
+from bayesreg.model.resolved import ResolvedCurve, ResolvedLinear
 from bayesreg.results.variables import curve_name, variable_name, variables
 from bayesreg.twin.distributions import random_variable
 from bayesreg.twin.expression import FUNCTIONS, GUARDED_FUNCTIONS
@@ -23,22 +23,15 @@ def _coefficients(model: ResolvedLinear, scales: dict[str, Any]) -> Any:
     columns = np.concatenate([block.columns for block in model.blocks])
     order = np.argsort(columns)
     mean = np.concatenate([block.mean for block in model.blocks])[order]
-    factors = [
-        scales.get(block.scale or "", 1) * (scales["sigma"] if block.relative else 1)
-        for block in model.blocks
-    ]
-    factor = pt.concatenate(
-        [each * np.ones(len(block.columns)) for each, block in zip(factors, model.blocks)]
-    )[order]
+    factors = [scales.get(block.scale or "", 1) * (scales["sigma"] if block.relative else 1) for block in model.blocks]
+    factor = pt.concatenate([each * np.ones(len(block.columns)) for each, block in zip(factors, model.blocks)])[order]
     if all(block.cov is None for block in model.blocks):
         kind, spread = (
             pm.Normal,
             {"sigma": factor * np.concatenate([block.sd for block in model.blocks])[order]},
-        )  # type: ignore[misc]
+        )
     else:
-        cov = block_diag(
-            *(np.diag(block.sd**2) if block.cov is None else block.cov for block in model.blocks)
-        )  # type: ignore[operator]
+        cov = block_diag(*(np.diag(block.sd**2) if block.cov is None else block.cov for block in model.blocks))
         kind, spread = pm.MvNormal, {"chol": factor[:, None] * np.linalg.cholesky(cov[np.ix_(order, order)])}
     if len(columns) == len(model.names):
         return kind("coef", mean, **spread, dims="term")
@@ -77,8 +70,7 @@ def curve_inputs(model: ResolvedCurve, rows: Rows) -> dict[str, Any]:
         curve_name(model),
     )
     return {
-        name: pm.Data(variable_name(name, taken), column, dims="obs")
-        for name, column in zip(model.inputs, rows.X.T)
+        name: pm.Data(variable_name(name, taken), column, dims="obs") for name, column in zip(model.inputs, rows.X.T)
     }
 
 
@@ -95,7 +87,7 @@ def _curve_mean(model: ResolvedCurve, rows: Rows, options: dict[str, Any]) -> An
     return evaluate(model.tree, values, curve_functions(model, rows))
 
 
-def readable_model(model: Resolved, rows: Rows, **options: Any) -> pm.Model:
+def readable_model(model: ResolvedLinear | ResolvedCurve, rows: Rows, **options: Any) -> pm.Model:
     """`options` go to each scalar variable."""
     coords = {variable.dim: variable.labels for variable in variables(model) if variable.dim}
     with pm.Model(coords=coords, model=None) as built:
@@ -111,7 +103,7 @@ def readable_model(model: Resolved, rows: Rows, **options: Any) -> pm.Model:
             _linear_mean(model, rows, scales)
             if isinstance(model, ResolvedLinear)
             else _curve_mean(model, rows, options)
-        )  # type: ignore[arg-type]
+        )
         sd = scales["sigma"]
         if rows.weights is not None:
             sd = sd / pt.sqrt(pm.Data(variable_name("weights", model.names), rows.weights, dims="obs"))
@@ -121,12 +113,10 @@ def readable_model(model: Resolved, rows: Rows, **options: Any) -> pm.Model:
     return built
 
 
-def log_densities(model: Resolved, rows: Rows, points: np.ndarray) -> np.ndarray:
+def log_densities(model: ResolvedLinear | ResolvedCurve, rows: Rows, points: np.ndarray) -> np.ndarray:
     """The readable model's joint log density, with no Jacobian, at each row of parameters."""
     built = readable_model(model, rows, default_transform=None)
     # A few evaluations do not repay compiling.
     logp = built.compile_logp(jacobian=False, mode="FAST_COMPILE")
     with np.errstate(all="ignore"):
-        return np.array(
-            [logp({v.name: point[v.at] for v in variables(model)}) for point in points], dtype=float
-        )
+        return np.array([logp({v.name: point[v.at] for v in variables(model)}) for point in points], dtype=float)

@@ -26,16 +26,14 @@ def separated(
     base = evaluate(model.tree, zeros, functions)
     columns = [evaluate(model.tree, zeros | {name: 1.0}, functions) - base for name in names]
     lower: dict[tuple[int, int], Any] = {}
-    solved = []
+    solved: list[Any] = []
     for i, at in enumerate(chosen):
         prior, weighted = model.priors[at], columns[i] * precision
         own, pull = (prior.sd**-2, prior.mu / prior.sd**2) if isinstance(prior, Normal) else (0.0, 0.0)
         for j in range(i + 1):
             total = (weighted * columns[j]).sum(axis=0)
             known = sum(lower[i, k] * lower[j, k] for k in range(j))
-            lower[i, j] = (
-                xp.sqrt(total * (1 + 1e-12) + own - known) if i == j else (total - known) / lower[j, j]
-            )
+            lower[i, j] = xp.sqrt(total * (1 + 1e-12) + own - known) if i == j else (total - known) / lower[j, j]
         pull = pull + (weighted * (y - base)).sum(axis=0)
         solved.append((pull - sum(lower[i, k] * solved[k] for k in range(i))) / lower[i, i])
     found: dict[str, Any] = {}

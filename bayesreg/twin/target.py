@@ -32,9 +32,7 @@ def climb(density: Gradient, start: np.ndarray, **options: float) -> np.ndarray:
         return (floor - logp, -gradient) if is_finite else (1e10, np.zeros(len(t)))
 
     with np.errstate(all="ignore"):
-        return optimize.minimize(
-            negated, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-13, **options}
-        ).x
+        return optimize.minimize(negated, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-13, **options}).x
 
 
 def maximise(target: Target) -> np.ndarray:
@@ -49,9 +47,7 @@ def maximise(target: Target) -> np.ndarray:
         gradient = target.density(t)[1]
         if np.abs(gradient).max() < 1e-11:
             break
-        step = minres(
-            LinearOperator((len(t), len(t)), curvature, dtype=float), gradient, rtol=1e-6, maxiter=200
-        )[0]
+        step = minres(LinearOperator((len(t), len(t)), curvature, dtype=float), gradient, rtol=1e-6, maxiter=200)[0]
         if not np.linalg.norm(target.density(t + step)[1]) < np.linalg.norm(gradient):
             break
         t = t + step

@@ -34,9 +34,7 @@ class Whitened:
         )
         self.centre = compressed.centre * model.has_flat_level
         totals = compressed.group_weights
-        means = np.pad(
-            compressed.centre - self.centre + compressed.group_means, ((0, 0), (lead, 0)), constant_values=1
-        )
+        means = np.pad(compressed.centre - self.centre + compressed.group_means, ((0, 0), (lead, 0)), constant_values=1)
         scatter = np.pad(compressed.scatter_root, ((0, 0), (lead, 0)))
         sets = [
             scatter if model.group else np.vstack([np.sqrt(totals) * means, scatter]),
@@ -79,11 +77,7 @@ class Whitened:
     def _prior_rows(self) -> list[np.ndarray]:
         sets = []
         for block in self.model.blocks:
-            inverse = (
-                np.diag(1 / block.sd)
-                if block.cov is None
-                else linalg.inv(linalg.cholesky(block.cov, lower=True))
-            )  # type: ignore[operator]
+            inverse = np.diag(1 / block.sd) if block.cov is None else linalg.inv(linalg.cholesky(block.cov, lower=True))
             rows = np.zeros((len(inverse), self.size + 1))
             rows[:, block.columns], rows[:, -1] = inverse, inverse @ block.mean
             sets.append(rows)
@@ -121,7 +115,7 @@ class Whitened:
         return np.column_stack([rows[:, :-1] @ self.axes, rows[:, -1] - rows[:, :-1] @ self.origin])
 
     def compiled(self, for_sampling: bool) -> Compiled:
-        kinds = tuple(type(scale) for scale in self.model.scales.values())
+        kinds: Any = tuple(type(scale) for scale in self.model.scales.values())
         return _compiled(kinds, self.grouping, self.stretches, for_sampling)
 
     def all_scales(self, log_unknown: np.ndarray) -> np.ndarray:
@@ -159,9 +153,7 @@ def _stretched(xp: Any, data: dict[str, Any], grouping: str, z: Any, logs: Any) 
     if grouping == "none":
         return w, None, log_jacobian
     total = from_data + from_prior
-    effects = from_data / total * (data["group targets"] - w @ data["group rows"].T) + z[
-        ..., size:
-    ] / xp.sqrt(total)
+    effects = from_data / total * (data["group targets"] - w @ data["group rows"].T) + z[..., size:] / xp.sqrt(total)
     return w, effects, log_jacobian - xp.log(total).sum(axis=-1) / 2
 
 
@@ -180,12 +172,10 @@ def _compiled(kinds: tuple[type, ...], grouping: str, stretches: bool, for_sampl
         vectors += ["group targets", "group weights"]
         matrices += ["group rows", "group precisions", "group pulls"]
     with pm.Model(model=None, check_bounds=False) as model:
-        data = {
-            name: pm.Data(name, np.ones((2, 2) if name in matrices else 2)) for name in vectors + matrices
-        }
+        data = {name: pm.Data(name, np.ones((2, 2) if name in matrices else 2)) for name in vectors + matrices}
         z = pm.Flat("z", shape=data["counts"].shape[0])
         scales = [
-            random_variable(f"scale{at}", kind(*[1.0] * len(kind.__match_args__)), number)  # type: ignore[attr-defined]
+            random_variable(f"scale{at}", kind(*[1.0] * len(kind.__match_args__)), number)
             if issubclass(kind, ScalePrior)
             else number(f"scale{at} value")
             for at, kind in enumerate(kinds)

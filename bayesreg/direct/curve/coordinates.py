@@ -39,9 +39,7 @@ class Coordinates:
         points = self.draws.copy()
         theta = points[:, : self.size]
         theta[:, self.log] = np.log(np.abs(theta[:, self.log]))
-        theta[:, self.logit] = special.logit(
-            np.abs(((theta[:, self.logit] - self.lower) / self.width + 1) % 2 - 1)
-        )
+        theta[:, self.logit] = special.logit(np.abs(((theta[:, self.logit] - self.lower) / self.width + 1) % 2 - 1))
         theta[:, self.linear] = np.random.default_rng(0).standard_normal((len(theta), len(self.linear)))
         points[:, self.size :] = np.log(points[:, self.size :] / math.sqrt(self.mode.rss + self.fit.rounding))
         return points
@@ -54,8 +52,7 @@ class Coordinates:
         for part in blocks(len(theta), size * len(fit.rows)):
             base = fit.curve.values(theta[part])
             columns = [
-                (fit.curve.values(theta[part] + np.eye(self.size)[at] * steps) - base) / steps[at]
-                for at in self.linear
+                (fit.curve.values(theta[part] + np.eye(self.size)[at] * steps) - base) / steps[at] for at in self.linear
             ]
             stack = fit.weighted(np.stack([*columns, fit.rows.y - base], axis=1))
             products[part] = stack @ stack.transpose(0, 2, 1)
@@ -77,9 +74,7 @@ class Coordinates:
         theta, logits = values[:, : self.size], points[:, : self.size][:, self.logit]
         with np.errstate(all="ignore"):
             jacobian = theta[:, self.log].sum(axis=1)
-            jacobian += (np.log(self.width) + special.log_expit(logits) + special.log_expit(-logits)).sum(
-                axis=1
-            )
+            jacobian += (np.log(self.width) + special.log_expit(logits) + special.log_expit(-logits)).sum(axis=1)
             theta[:, self.log] = np.exp(theta[:, self.log])
             theta[:, self.logit] = self.lower + self.width * special.expit(logits)
             theta[:, self.linear] = self.mode.theta[self.linear]
@@ -91,9 +86,7 @@ class Coordinates:
                 jacobian += np.log(sigma)
             mean, root = self._given_the_rest(products, sigma)
             theta[:, self.linear] += mean + np.matvec(root, points[:, self.linear])
-            density = (
-                fit.log_joint(theta, sigma) + jacobian + np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1)
-            )
+            density = fit.log_joint(theta, sigma) + jacobian + np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1)
             density = np.where(density < np.inf, density, -np.inf)
             density[self._in_a_mirror(theta, density)] = -np.inf
         self.latest = values

@@ -37,9 +37,7 @@ def prior_residual(prior: Prior, x: float) -> tuple[float, float]:
             return prior_residual(priors.HalfStudentT(1, scale), x)
         case priors.HalfStudentT(nu, scale):
             root = np.sign(x) * np.sqrt((nu + 1) * np.log1p((x / scale) ** 2 / nu))
-            return root, (nu + 1) * x / (nu * scale**2 + x * x) / root if root else (
-                1 + 1 / nu
-            ) ** 0.5 / scale
+            return root, (nu + 1) * x / (nu * scale**2 + x * x) / root if root else (1 + 1 / nu) ** 0.5 / scale
         case priors.InvGammaVariance(a, b):
             excess = b / (a + 0.5) / (x * x) - 1
             half = (excess - np.log1p(excess)) / excess**2 if abs(excess) > 1e-5 else 0.5 - excess / 3
@@ -78,9 +76,9 @@ class CurveFit:
             return np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
 
     def prior_rows(self, theta: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
-        terms = sigma * np.array(
-            [prior_residual(self.model.priors[at], theta[at]) for at in self.penalised]
-        ).reshape(-1, 2)
+        terms = sigma * np.array([prior_residual(self.model.priors[at], theta[at]) for at in self.penalised]).reshape(
+            -1, 2
+        )
         return terms[:, 0], np.eye(len(theta))[:, self.penalised] * terms[:, 1]
 
     def residuals(self, sigma: float) -> Residuals:

@@ -102,9 +102,7 @@ def _draw(parts: list[Part], log_target: Callable[[np.ndarray], np.ndarray], n: 
         own = chosen == at
         stretch = np.sqrt(part.df / special.chdtri(part.df, uniform[own, 1]))
         points[own] = part.mean + stretch[:, None] * points[own] @ part.root.T
-    return Sample(
-        points, log_target(points) - special.logsumexp([part.log_density(points) for part in parts], axis=0)
-    )
+    return Sample(points, log_target(points) - special.logsumexp([part.log_density(points) for part in parts], axis=0))
 
 
 def sample_by_importance(
@@ -132,10 +130,6 @@ def sample_by_importance(
         # The heavy weights show where the proposal is too thin, so add parts there and keep the old ones.
         heavy = np.argsort(sample.log_ratios)[-len(sample.points) // 100 :]
         extra = _proposal(sample.points[heavy], special.softmax(sample.log_ratios[heavy]), _PARTS // 2, reach)
-        best = [
-            part._replace(share=share * part.share)
-            for share, own in ((0.75, best), (0.25, extra))
-            for part in own
-        ]
+        best = [part._replace(share=share * part.share) for share, own in ((0.75, best), (0.25, extra)) for part in own]
         sample = _draw(best, log_target, 2 * size if sample.effective() > size / 4 else 4 * size, seed)
     return sample

@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import special
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit, curve_at, prior_residual
@@ -15,6 +17,8 @@ from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.summary import Summary, reduce_rows
 from bayesreg.model.resolved import NormalBlock, ResolvedCurve, ResolvedLinear
 from bayesreg.results.route import Marginals, blocks, cdf_of
+
+_EVEN_DRAWS = 4096
 
 
 def linearise(fit: CurveFit, theta: np.ndarray) -> Summary:
@@ -29,6 +33,22 @@ def _normal_priors(model: ResolvedCurve, theta: np.ndarray, widths: np.ndarray) 
         if slope or np.isfinite(widths[at]):
             mean, sd = (theta[at] - residual / slope, 1 / slope) if slope else (theta[at], widths[at])
             yield NormalBlock(np.array([at]), np.array([mean]), np.array([sd]), None, False, None)
+
+
+class _EvenGenerator(np.random.Generator):
+    """Sobol points for the coefficients and a conjugate σ, which find a quantile with far fewer draws."""
+
+    def __init__(self, size: int) -> None:
+        from scipy.stats import qmc
+
+        super().__init__(np.random.PCG64(0))
+        self.points = qmc.Sobol(size + 1, rng=0).random(_EVEN_DRAWS) + 2.0**-31
+
+    def standard_normal(self, *_: Any) -> Any:  # type: ignore[override]
+        return special.ndtri(self.points[:, 1:])
+
+    def gamma(self, shape: float, **_: Any) -> Any:  # type: ignore[override]
+        return special.gammaincinv(shape, self.points[:, 0])
 
 
 @dataclass
@@ -69,9 +89,7 @@ class Laplace(CurveRoute):
     def __init__(self, model: ResolvedCurve, theta: np.ndarray, summary: Summary, widths: np.ndarray) -> None:
         self.model, self.theta, self.widths = model, theta, widths
         normals = tuple(_normal_priors(model, theta, widths))
-        self.linear = LinearPosterior(
-            Form(summary, ResolvedLinear(model.names, model.scales, False, normals))
-        )
+        self.linear = LinearPosterior(Form(summary, ResolvedLinear(model.names, model.scales, False, normals)))
         self.log_normaliser = math.nan
 
     def parameters(self) -> Iterator[Marginals]:
@@ -91,21 +109,17 @@ class Laplace(CurveRoute):
         lower, upper = np.array(self.model.bounds).T
         found = np.empty((0, len(self.model.parameter_names)))
         while len(found) < n:
-            fresh = self.linear.draws(max(n, 1000), rng)
+            fresh = self.linear.draws(max(n, 100), rng)
             theta = fresh[:, : len(lower)]
             found = np.concatenate([found, fresh[((lower <= theta) & (theta <= upper)).all(axis=1)]])
         return found[:n]
 
     @cached_property
     def _by_draws(self) -> WeightedDraws:
-        values = self.draws(1 << 15, np.random.default_rng(0))
-        return WeightedDraws(
-            self.model, values, np.full(len(values), 1 / len(values)), math.nan, self.linear.df
-        )
+        values = self.draws(_EVEN_DRAWS, _EvenGenerator(len(self.theta)))
+        return WeightedDraws(self.model, values, np.full(len(values), 1 / len(values)), math.nan, self.linear.df)
 
-    def predictions(
-        self, rows: Rows, weights: np.ndarray | None
-    ) -> Iterator[tuple[Marginals, Marginals | None]]:
+    def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
         """From the tangent where the curve is straight across the posterior, and from draws where it bends."""
         probes = self.draws(24, np.random.default_rng(0))[:, : len(self.theta)]
         for part in blocks(len(rows), len(probes)):
@@ -118,13 +132,12 @@ class Laplace(CurveRoute):
                 straight = bend <= 0.05 * np.abs(tangent).mean(axis=0) + 1e-13 * np.abs(fitted)
                 offsets = (fitted - self.theta @ jacobian)[straight]
             own = [None if weights is None else weights[part][chosen] for chosen in (straight, ~straight)]
-            first = list(self.linear.predictions(Rows(jacobian.T[straight], offsets), own[0], offsets))
+            first: Any = list(self.linear.predictions(Rows(jacobian.T[straight], offsets), own[0], offsets))
             if straight.all():
                 yield from first
                 continue
-            second = list(self._by_draws.predictions(piece.take(~straight), own[1]))
+            second: Any = list(self._by_draws.predictions(piece.take(~straight), own[1]))
             mean, observation = (
-                Interleaved(straight, *([pair[k] for pair in pairs] for pairs in (first, second)))
-                for k in (0, 1)
-            )  # type: ignore[misc]
+                Interleaved(straight, *([pair[k] for pair in pairs] for pairs in (first, second))) for k in (0, 1)
+            )
             yield mean, None if weights is None else observation

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesreg.data.cells import locate
 from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.curve.determinacy import levels_off, runaways, undetermined, unidentified
+from bayesreg.direct.curve.determinacy import levels_off, require_noise, runaways, undetermined, unidentified
 from bayesreg.errors import ConvergenceError, InputError
 from bayesreg.optimise.least_squares import (
     Solution,
@@ -40,9 +40,7 @@ class CurveMode(NamedTuple):
 def require_start(fit: CurveFit) -> None:
     free = len(fit.start) - sum(prior.proper for prior in fit.model.priors)
     if len(fit.rows) < free:
-        raise InputError(
-            f"Too few rows: {len(fit.rows)} cannot determine {free} parameters. Add rows, or priors."
-        )
+        raise InputError(f"Too few rows: {len(fit.rows)} cannot determine {free} parameters. Add rows, or priors.")
     with np.errstate(all="ignore"):
         values = fit.curve.values(fit.start)
     if not np.isfinite(values).all():
@@ -115,10 +113,10 @@ def examine(fit: CurveFit, theta: np.ndarray, converged: bool = True) -> CurveMo
         rss = fit.rss(theta)
         sigma = fit.best_sigma(rss)
         jacobian = fit.residuals(max(sigma, 1e-150)).slopes(theta)[1]
+    if fit.penalised:
+        require_noise(fit, rss)
     if not np.isfinite(jacobian).all():
-        raise ConvergenceError(
-            f"The curve's derivatives are not finite at {theta}. Try another start, or bounds."
-        )
+        raise ConvergenceError(f"The curve's derivatives are not finite at {theta}. Try another start, or bounds.")
     # A parameter between two bounds is proper without the data's help.
     boxed = np.isfinite(fit.upper - fit.lower) & [prior.proper for prior in fit.model.priors]
     if boxed.any():

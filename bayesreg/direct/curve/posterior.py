@@ -7,13 +7,12 @@ from scipy import special
 
 from bayesreg.direct.curve.coordinates import Coordinates
 from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.curve.determinacy import levels_off, undetermined
+from bayesreg.direct.curve.determinacy import levels_off, require_noise, undetermined
 from bayesreg.direct.curve.importance import sample_by_importance
 from bayesreg.direct.curve.laplace import Laplace, linearise
 from bayesreg.direct.curve.modes import CurveMode
 from bayesreg.direct.curve.weighted import CurveRoute, WeightedDraws
-from bayesreg.direct.densities import tail_slope
-from bayesreg.errors import ConvergenceError, InputError
+from bayesreg.errors import ConvergenceError
 
 # The weights' coefficient of variation bounds the error of any mean, in posterior sds.
 _MAX_VARIATION = 0.02
@@ -24,12 +23,7 @@ _FEW_ROWS = 2000
 
 def plain_laplace(fit: CurveFit, mode: CurveMode) -> Laplace:
     """Laplace's posterior, with the `error` that importance weights find in it."""
-    prior = fit.model.unknown_scales.get("sigma")
-    if prior and mode.rss <= fit.rounding and tail_slope(prior, -1) > -math.inf:
-        raise InputError(
-            f"The curve is a perfect fit, so sigma collapses to zero, and under {prior!r} the posterior is "
-            "improper. Give sigma as a number, or a prior such as InvGammaVariance(2, 1). br.mle still answers."
-        )
+    require_noise(fit, mode.rss)
     widths = fit.upper - fit.lower
     widths[mode.sigma * mode.unit_sd < 0.1 * widths] = np.inf
     laplace = Laplace(fit.model, mode.theta, linearise(fit, mode.theta), widths)
@@ -47,9 +41,7 @@ def plain_laplace(fit: CurveFit, mode: CurveMode) -> Laplace:
             f"Approximate: Laplace's posterior, which importance weights confirm to {max(variation, 1e-4):.1g} sd."
         ]
     else:
-        laplace.notes = [
-            "Uncorrected: Laplace's approximation is poor here, so these intervals are not reliable."
-        ]
+        laplace.notes = ["Uncorrected: Laplace's approximation is poor here, so these intervals are not reliable."]
     return laplace
 
 
@@ -85,6 +77,4 @@ def corrected(fit: CurveFit, mode: CurveMode, laplace: Laplace) -> CurveRoute:
     log_normaliser = float(special.logsumexp(sample.log_ratios) - math.log(len(weights)))
     flat = sum(not prior.proper for prior in fit.model.priors)
     df = laplace.linear.df + len(mode.theta) - flat - len(laplace.linear.model.blocks)
-    return WeightedDraws(
-        fit.model, space.latest[used], weights[used] / weights[used].sum(), log_normaliser, df
-    )
+    return WeightedDraws(fit.model, space.latest[used], weights[used] / weights[used].sum(), log_normaliser, df)

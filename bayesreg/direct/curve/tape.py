@@ -72,13 +72,7 @@ class Tape:
         if op == "multiply" and 1 in values:
             return args[1 - values.index(1)]
         if op == "power" and values[1] in (0, 1, 2):
-            return (
-                self._step("square", args[0])
-                if values[1] == 2
-                else args[0]
-                if values[1]
-                else self._constant(1)
-            )
+            return self._step("square", args[0]) if values[1] == 2 else args[0] if values[1] else self._constant(1)
         if (op, args) not in self.known:
             self.known[op, args] = len(self.slots)
             self.steps.append((len(self.slots), op, args))
@@ -115,9 +109,7 @@ class Curve:
         self.tape, self.n = tape, len(X)
         self.slots = tape.slots.copy()
         self.slots[tape.n_parameters : tape.n_parameters + X.shape[1]] = X.T
-        steps = [
-            (slot, _CALLS[op], args, at < tape.n_forward) for at, (slot, op, args) in enumerate(tape.steps)
-        ]
+        steps = [(slot, _CALLS[op], args, at < tape.n_forward) for at, (slot, op, args) in enumerate(tape.steps)]
         with np.errstate(all="ignore"):
             self._run(self.slots, [step[:3] for step in steps if not tape.depends[step[0]]])
         self.forward = [step[:3] for step in steps if tape.depends[step[0]] and step[3]]
@@ -144,10 +136,7 @@ class Curve:
         for is_careful in (False, True):
             steps = self.backward
             if is_careful:
-                steps = [
-                    (slot, _careful_product if call is np.multiply else call, args)
-                    for slot, call, args in steps
-                ]
+                steps = [(slot, _careful_product if call is np.multiply else call, args) for slot, call, args in steps]
             self._run(slots, steps)
             for row, slot in enumerate(self.tape.partials):
                 jacobian[row] = slots[slot]

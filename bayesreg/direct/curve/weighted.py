@@ -44,18 +44,14 @@ class WeightedMarginals:
         )
 
     def cdf(self, values: np.ndarray) -> np.ndarray:
-        return np.reshape(
-            [np.interp(x, *steps, 0, 1) for x, steps in zip(values, self._steps())], values.shape
-        )
+        return np.reshape([np.interp(x, *steps, 0, 1) for x, steps in zip(values, self._steps())], values.shape)
 
 
 class CurveRoute(Route):
     model: ResolvedCurve
     log_normaliser: float
 
-    def function_draws(
-        self, rows: Rows, draws: np.ndarray, rng: np.random.Generator | None = None
-    ) -> np.ndarray:
+    def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         with np.errstate(all="ignore"):
             return curve_at(self.model, rows.X).values(draws[:, : len(self.model.names)])
 
@@ -86,9 +82,7 @@ class WeightedDraws(CurveRoute):
         if self.model.reported_scales:
             yield WeightedMarginals(self.values.T[-1:], self.weights, self.df)
 
-    def predictions(
-        self, rows: Rows, weights: np.ndarray | None
-    ) -> Iterator[tuple[Marginals, Marginals | None]]:
+    def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
         noise = self.scale_draws("sigma", self.values) ** 2
         for part in blocks(len(rows), len(self.weights)):
             piece = rows.take(part)

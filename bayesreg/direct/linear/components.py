@@ -181,9 +181,7 @@ class Components:
             along = [np.einsum("kij,kj->ki", head[:, :, :-1], w[members])]
             along.append(np.einsum("kij,ki->kj", factors.rotation[which], w[members, outer:]))
             centre, spread = factors.coordinates(which, self.penalty[members])
-            total[members] += _normal(
-                np.hstack(along), centre, np.sqrt(spread * self.noise_variance[members, None])
-            )
+            total[members] += _normal(np.hstack(along), centre, np.sqrt(spread * self.noise_variance[members, None]))
             total[members] += np.log(np.abs(head.diagonal(axis1=1, axis2=2))).sum(axis=1)
         if form.model.group is not None:
             total += _normal(values[:, size:], *self._effects_given(w, displacement))

@@ -72,16 +72,13 @@ def _joint_optimum(space: ScaleSpace) -> tuple[dict[str, float], dict[str, int]]
 def _marginal_optimum(form: Form, logs: dict[str, float], ends: dict[str, int]) -> None:
     """Move from the joint optimum to the one with the other scales integrated out, on a grid that follows."""
     ranges = [
-        (log - 2 * _MARGIN * (ends[name] >= 0), log + 2 * _MARGIN * (ends[name] <= 0))
-        for name, log in logs.items()
+        (log - 2 * _MARGIN * (ends[name] >= 0), log + 2 * _MARGIN * (ends[name] <= 0)) for name, log in logs.items()
     ]
     for _ in range(20):
         space = ScaleSpace(form, form.model.scales | {name: math.exp(log) for name, log in logs.items()})
         axes = integrate(space.log_density, space.ranges()).axes
 
-        def log_evidence(
-            trial: Sequence[np.ndarray], space: ScaleSpace = space, axes: list = axes
-        ) -> np.ndarray:
+        def log_evidence(trial: Sequence[np.ndarray], space: ScaleSpace = space, axes: list = axes) -> np.ndarray:
             inner = tuple(range(-len(axes), 0))
             fixed = {name: np.expand_dims(values, inner) for name, values in zip(logs, trial)}
             return logsumexp(space.log_density(np.ix_(*axes), fixed), axis=inner)

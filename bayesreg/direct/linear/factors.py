@@ -163,8 +163,7 @@ def misfit(form: Form, point: Point) -> tuple[Any, Any]:
     keys = outer_keys(form, point)
     shape = keys.shape[:-1]
     parts = [
-        (f.residual, f.log_det, f.singular, f.signal)
-        for _, f in in_batches(form, keys.reshape(-1, keys.shape[-1]))
+        (f.residual, f.log_det, f.singular, f.signal) for _, f in in_batches(form, keys.reshape(-1, keys.shape[-1]))
     ]
     quadratic, log_det, singular, signal = (
         np.concatenate(part).reshape(shape + part[0].shape[1:]) for part in zip(*parts)

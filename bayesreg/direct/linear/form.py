@@ -80,14 +80,12 @@ class Block:
 
 def _joined(parts: list[NormalBlock]) -> Block:
     first = parts[0]
-    if len(parts) == 1 and first.sd is not None:
+    if len(parts) == 1 and first.cov is None:
         return Block(first.relative, first.scale, first.columns, first.sd)
     if all(part.cov is None for part in parts):
-        root = np.concatenate([part.sd for part in parts])  # type: ignore[arg-type]
+        root = np.concatenate([part.sd for part in parts])
     else:
-        root = linalg.block_diag(
-            *(np.diag(p.sd) if p.cov is None else np.linalg.cholesky(p.cov) for p in parts)
-        )  # type: ignore[arg-type]
+        root = linalg.block_diag(*(np.diag(p.sd) if p.cov is None else np.linalg.cholesky(p.cov) for p in parts))
     return Block(first.relative, first.scale, np.concatenate([part.columns for part in parts]), root)
 
 
@@ -155,9 +153,7 @@ class Form:
         self.within, self.between = data[:n_within], data[n_within:]
         if self.refined:
             data[:, -1] = 0
-            self.within = np.concatenate(
-                [self.within, np.eye(1, self.size + 1, self.size) * self.refined.rss**0.5]
-            )
+            self.within = np.concatenate([self.within, np.eye(1, self.size + 1, self.size) * self.refined.rss**0.5])
 
     @cached_property
     def free_rows(self) -> int:

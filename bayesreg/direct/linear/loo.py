@@ -60,6 +60,8 @@ def _by_refit(posterior: LinearPosterior, rows: Rows, row: int) -> float:
     others = rows.take(np.arange(len(rows)) != row)
     others.groups = others.groups and others.groups.in_use()
     summary, model = reduce_rows(others), posterior.model.conditioned(posterior.chosen)
+    if not summary.n and not len(model.flat_columns) and all(p.proper for p in model.unknown_scales.values()):
+        return posterior.log_normaliser
     try:
         if not summary.n or (model.fixed_effects and len(summary.totals) < len(model.levels)):
             raise InputError("It has leverage 1.")

@@ -41,7 +41,7 @@ def find_mode(form: Form) -> tuple[Mode, Components]:
         scales = [math.sqrt((misfit(form, point)[0] + 2 * prior[1]) / exponent)]
     else:
         unbounded = [False] * len(space.names)
-        best = maximise(lambda at: _log_joint(space, at), space.ranges(), unbounded)[0] if space.names else []
+        best: Any = maximise(lambda at: _log_joint(space, at), space.ranges(), unbounded)[0] if space.names else []
         point = space.point(best)
         scales = [math.exp(space.log_scale(name, point)) for name in space.names]
     given = Components(form, point)

@@ -48,9 +48,7 @@ class LinearPosterior(Route):
         coordinates: Sequence[Any] = []
         if prior := conjugate_sigma(space):
             self.df = form.free_rows + 2 * prior[0]
-            self.sigma = ConjugateSigma(
-                self.df / 2, float(misfit(form, space.point([0.0]))[0]) / 2 + prior[1]
-            )
+            self.sigma = ConjugateSigma(self.df / 2, float(misfit(form, space.point([0.0]))[0]) / 2 + prior[1])
             coordinates = [math.log(self.sigma.rate / self.sigma.shape) / 2]
         elif space.names:
             self.lattice = integrate(space.log_density, space.ranges(), list(map(self._tilt, space.names)))
@@ -77,9 +75,7 @@ class LinearPosterior(Route):
         ranges = dict(zip(self.space.names, self.space.ranges([0.0] * len(self.space.names))))
         logs = {}
         for name in self.space.names:
-            start = np.broadcast_to(self.space.log_scale(name, self.components.point), len(self.weights))[
-                peak
-            ]
+            start = np.broadcast_to(self.space.log_scale(name, self.components.point), len(self.weights))[peak]
             far = 12 + min(ranges[name][1] - ranges[name][0], 8) / 2
             logs[name] = start + np.outer([ray[name] for ray, _ in self.rays], [far, far + 1]).ravel()
         return Components(self.form, self.space.point_at(logs), 2 * len(self.rays))
@@ -88,17 +84,13 @@ class LinearPosterior(Route):
         """The order below which each function has moments, from how fast its sd grows along each ray."""
         if not self.rays or not self.lattice:
             return self.df
-        variance = self._far_points.moments(query)[1] + np.multiply.outer(
-            noise, self._far_points.noise_variance
-        )
+        variance = self._far_points.moments(query)[1] + np.multiply.outer(noise, self._far_points.noise_variance)
         with np.errstate(all="ignore"):
             growth = np.rint(np.log(variance[:, 1::2] / variance[:, ::2]) / 2)
             rates = np.array([rate - _MOMENT_MARGIN for _, rate in self.rays])
             return np.where(growth > 0, rates / growth, np.inf).min(axis=1)
 
-    def _distribution(
-        self, mean: np.ndarray, variance: np.ndarray, order: Any, weights: np.ndarray
-    ) -> Marginals:
+    def _distribution(self, mean: np.ndarray, variance: np.ndarray, order: Any, weights: np.ndarray) -> Marginals:
         if self.lattice:
             return NormalMixture(mean, variance, weights, order)
         return StudentT(mean[:, 0], np.sqrt(variance[:, 0]), self.df)
@@ -115,9 +107,7 @@ class LinearPosterior(Route):
             return self.sigma
         lattice = self.lattice
         logs = self.space.log_scale(name, self.space.point(open_mesh(lattice.axes)))
-        weights = lattice.weights.sum(
-            axis=tuple(at for at, size in enumerate(logs.shape) if size == 1), keepdims=True
-        )
+        weights = lattice.weights.sum(axis=tuple(at for at, size in enumerate(logs.shape) if size == 1), keepdims=True)
         step = max(step for step, size in zip(lattice.steps, logs.shape) if size > 1)
         return GriddedScale(logs[weights > 0], weights[weights > 0], step, self._scale_order(name))
 
@@ -149,9 +139,7 @@ class LinearPosterior(Route):
 
     def combinations(self, weights: np.ndarray, offsets: np.ndarray) -> Iterator[Marginals]:
         form, size = self.form, len(self.form.origin)
-        level = (
-            weights[:, size:].sum(axis=1) if self.model.fixed_effects else weights[:, : form.lead].sum(axis=1)
-        )
+        level = weights[:, size:].sum(axis=1) if self.model.fixed_effects else weights[:, : form.lead].sum(axis=1)
         used = np.flatnonzero(weights[:, size:].any(axis=0))
         groups = (np.tile(used, (len(weights), 1)), weights[:, size + used]) if len(used) else ()
         query = form.query(weights[:, form.lead : size], level, *groups)
@@ -190,9 +178,7 @@ class LinearPosterior(Route):
             codes = rows.groups.codes_among(self.model.levels)
             effects = draws[:, size + np.maximum(codes, 0)]
             if (codes < 0).any() and self.model.group_scale:
-                fresh = rng.standard_normal((len(draws), len(rows.groups.levels)))[
-                    :, rows.groups.codes[codes < 0]
-                ]
+                fresh = rng.standard_normal((len(draws), len(rows.groups.levels)))[:, rows.groups.codes[codes < 0]]
                 effects[:, codes < 0] = fresh * self.scale_draws(self.model.group_scale, draws)[:, None]
             values += effects
         return values
@@ -207,12 +193,7 @@ class LinearPosterior(Route):
         if self.df < math.inf:
             # The joint density at any σ, over the posterior density there.
             value += log_scale_density(self.space.scales["sigma"], point["sigma"])  # type: ignore[arg-type]
-            value -= (
-                math.log(2)
-                + self.df / 2 * (math.log(self.df / 2) - 1)
-                - math.lgamma(self.df / 2)
-                - point["sigma"]
-            )
+            value -= math.log(2) + self.df / 2 * (math.log(self.df / 2) - 1) - math.lgamma(self.df / 2) - point["sigma"]
         return value
 
     def log_evidence(self) -> float:
@@ -221,13 +202,7 @@ class LinearPosterior(Route):
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         """The normalised log posterior at each row of parameters, as p(scales | y)·p(the rest | scales, y)."""
-        point = self.space.point_at(
-            {name: np.log(self.scale_draws(name, values)) for name in self.space.names}
-        )
-        scales = (
-            log_likelihood(self.form, point)
-            + self.space.log_prior(point, of_logs=False)
-            - self.log_normaliser
-        )
+        point = self.space.point_at({name: np.log(self.scale_draws(name, values)) for name in self.space.names})
+        scales = log_likelihood(self.form, point) + self.space.log_prior(point, of_logs=False) - self.log_normaliser
         rest = values[:, : values.shape[1] - len(self.model.reported_scales)]
         return scales + Components(self.form, point, len(values)).log_density(rest)

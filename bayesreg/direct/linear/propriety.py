@@ -87,9 +87,7 @@ class Spans:
             else:
                 matrix = self.scaled(sets, with_response)
                 rank = _rank_above_one(matrix)
-            self.known[key] = min(
-                self.form.summary.n, rank + self._absorbs_groups(sets) * len(self.form.between)
-            )
+            self.known[key] = min(self.form.summary.n, rank + self._absorbs_groups(sets) * len(self.form.between))
         return self.known[key]
 
     def holds_response(self, sets: frozenset[int]) -> bool:
@@ -109,9 +107,9 @@ def require_identified(form: Form) -> Spans:
     if len(form.flat) == form.lead and not form.model.fixed_effects:
         return spans
     if (missing := taken - spans.rank()) > 0:
-        null = np.linalg.svd(
-            np.vstack([spans.scaled(frozenset()), np.zeros((missing, len(form.flat)))]), False
-        )[2][-missing:]
+        null = np.linalg.svd(np.vstack([spans.scaled(frozenset()), np.zeros((missing, len(form.flat)))]), False)[2][
+            -missing:
+        ]
         involved = np.abs(null).max(axis=0) > 1e-6
         if form.lead and form.is_centred:
             weights = null / spans.rounding[: len(form.flat)]
@@ -119,11 +117,7 @@ def require_identified(form: Form) -> Spans:
             share = np.abs(weights[:, 0] - weights[:, 1:] @ centre) * spans.rounding[0]
             involved[0] = share.max() > 1e-6
         names = listing(form.model.names[column] for column in form.flat[involved])
-        cause = (
-            "are aliased: one is a combination of the others"
-            if involved.sum() > 1
-            else "is zero in every row"
-        )
+        cause = "are aliased: one is a combination of the others" if involved.sum() > 1 else "is zero in every row"
         if form.model.fixed_effects:
             cause = f"cannot be told apart from each other or from the effects of {form.model.group!r}"
         raise InputError(f"The column{'s' * int(involved.sum() > 1)} {names} {cause}. Remove one, {cure}.")
@@ -132,9 +126,7 @@ def require_identified(form: Form) -> Spans:
 
 def _likelihood_slope(spans: Spans, ray: dict[str, int]) -> float:
     form, noise = spans.form, ray.get("sigma", 0)
-    growth = {
-        at: ray.get(block.scale or "", 0) + noise * block.relative for at, block in enumerate(form.blocks)
-    }
+    growth = {at: ray.get(block.scale or "", 0) + noise * block.relative for at, block in enumerate(form.blocks)}
     if form.model.group_scale:
         growth[GROUPS] = ray.get(form.model.group_scale, 0)
     if noise < 0 and not spans.holds_response(frozenset(at for at, rate in growth.items() if rate >= 0)):
@@ -163,7 +155,7 @@ def _refuse(spans: Spans, ray: dict[str, int]) -> InputError:
         )
     return InputError(
         f"The model can make a perfect fit to these {form.summary.n} rows, so sigma collapses to zero, and "
-        f"under {describe(prior)} the posterior is improper. {_SIGMA_CURE}. br.mle still answers where the rows suffice."
+        f"under {describe(prior)} the posterior is improper. {_SIGMA_CURE}."
     )
 
 

@@ -70,9 +70,7 @@ def _gradient(coef: np.ndarray, rows: Rows) -> Pair:
         high, low = _add((high, np.zeros(1)), low)
         weights = 1.0 if rows.weights is None else rows.weights[part]
         terms = np.zeros((7, width + 1))
-        terms[:, :-1] = (
-            _product_terms(tuple(piece.T for piece in pieces), weights * high, weights * low) * units
-        )
+        terms[:, :-1] = _product_terms(tuple(piece.T for piece in pieces), weights * high, weights * low) * units
         terms[0, -1] = (weights * high) @ high
         total = _sum(terms, total)
     return total

@@ -4,12 +4,12 @@ The factorisations depend on those ratios and not on σ, so a whole line of grid
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from bayesreg.direct.densities import log_scale_density, typical_value
+from bayesreg.direct.densities import is_narrow, log_scale_density, typical_value
 from bayesreg.direct.lattice import Range
 from bayesreg.direct.linear.factors import log_likelihood
 from bayesreg.direct.linear.form import Form, Point
@@ -22,6 +22,8 @@ class ScaleSpace:
     def __init__(self, form: Form, scales: Mapping[str, Scale]) -> None:
         self.form, self.scales = form, scales
         self.names = [name for name, scale in scales.items() if not isinstance(scale, float)]
+        # A scale that its prior pins down would lie along a thin diagonal as a ratio, so its axis is its own log.
+        self.pinned = [name for name in self.names if name != "sigma" and is_narrow(scales[name])]
         self.relative = {"sigma", *(block.scale for block in form.blocks if block.relative)}
 
     def point_at(self, logs: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,13 +31,15 @@ class ScaleSpace:
         every = {name: logs[name] if name in logs else math.log(scale) for name, scale in self.scales.items()}  # type: ignore[arg-type]
         return {name: log if name in self.relative else log - every["sigma"] for name, log in every.items()}
 
-    def point(
-        self, coordinates: Sequence[Any], fixed_logs: Mapping[str, Any] | None = None
-    ) -> dict[str, Any]:
+    def point(self, coordinates: Iterable[Any], fixed_logs: Mapping[str, Any] | None = None) -> dict[str, Any]:
         given = dict(zip(self.names, coordinates))
-        return self.point_at({**given, **(fixed_logs or {})}) | given
+        own = {name: given[name] for name in self.pinned}
+        ratios = {name: log for name, log in given.items() if name not in own}
+        return self.point_at({**given, **(fixed_logs or {})}) | ratios | {f"log {name}": own[name] for name in own}
 
     def log_scale(self, name: str, point: Point) -> Any:
+        if f"log {name}" in point:
+            return point[f"log {name}"]
         return point[name] if name in self.relative else point[name] + point["sigma"]
 
     def log_prior(self, point: Point, of_logs: bool = True) -> Any:
@@ -55,9 +59,7 @@ class ScaleSpace:
         form, sigma = self.form, self.scales["sigma"]
         if isinstance(sigma, float):
             return [math.log(sigma)]
-        about_mean = (form.summary.factor[:, -1] ** 2).sum() + self._between_squares(
-            form.summary.means[:, -1], True
-        )
+        about_mean = (form.summary.factor[:, -1] ** 2).sum() + self._between_squares(form.summary.means[:, -1], True)
         totals = (about_mean, self._squares(slice(-1, None))[0])
         marks = [math.log(total / form.summary.n) / 2 for total in totals if total > 0]
         return marks + self._prior_landmark("sigma") or [0.0]
@@ -69,9 +71,7 @@ class ScaleSpace:
     def _squares(self, span: slice) -> np.ndarray:
         """The squared lengths of some columns of the form."""
         form = self.form
-        return (form.within[:, span] ** 2).sum(axis=0) + self._between_squares(
-            form.between[:, span], form.is_centred
-        )
+        return (form.within[:, span] ** 2).sum(axis=0) + self._between_squares(form.between[:, span], form.is_centred)
 
     def _prior_landmark(self, name: str) -> list[float]:
         prior = self.scales[name]
@@ -80,15 +80,15 @@ class ScaleSpace:
 
     def _ratio_landmarks(self, name: str, noise: list[float]) -> list[float]:
         """Where the prior that the scale sets begins to outweigh the data, and where its own prior lies."""
+        if name in self.pinned:
+            return self._prior_landmark(name)
         form = self.form
         information = form.summary.totals
         for block in form.blocks:
             if block.scale == name:
                 information = self._squares(block.span)
         information = information[information > 1e-28 * information.max()]
-        marks = [-math.log(extreme(information)) / 2 for extreme in (np.min, np.max) if len(information)] or [
-            0.0
-        ]
+        marks = [-math.log(extreme(information)) / 2 for extreme in (np.min, np.max) if len(information)] or [0.0]
         offsets = [0.0] if name in self.relative else noise
         return marks + [mark - offset for mark in self._prior_landmark(name) for offset in offsets]
 

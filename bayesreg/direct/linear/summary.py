@@ -132,11 +132,7 @@ def _proven_cholesky(scatter: np.ndarray, uncentred: np.ndarray) -> np.ndarray |
         return None
     squares = inverse_triangle(factor) ** 2
     inflation = squares[:-1, :-1].sum(axis=1) @ uncentred[:-1] / max(1, len(scatter) - 1) ** 0.5
-    return (
-        factor
-        if inflation < _MAX_INFLATION and uncentred @ squares[:, -1] < _MAX_RESPONSE_INFLATION
-        else None
-    )
+    return factor if inflation < _MAX_INFLATION and uncentred @ squares[:, -1] < _MAX_RESPONSE_INFLATION else None
 
 
 def _shift(rows: Rows) -> np.ndarray:
@@ -154,9 +150,7 @@ def _wide_factor(centred: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Reflect away the one row's worth that centring removed, so that the factor has full rank."""
     roots = np.ones(len(centred)) if weights is None else np.sqrt(weights)
     unit = roots / np.linalg.norm(roots)
-    centred[1:] -= (unit[1] if weights is None and len(unit) > 1 else unit[1:, None]) * (
-        centred[0] / (1 + unit[0])
-    )
+    centred[1:] -= (unit[1] if weights is None and len(unit) > 1 else unit[1:, None]) * (centred[0] / (1 + unit[0]))
     return centred[1:]
 
 
@@ -176,9 +170,7 @@ def _require_finite(rows: Rows, values: np.ndarray) -> None:
     if not values.max() < 1e300:
         if rows.check_finite:
             rows.check_finite()
-        raise InputError(
-            "The squares of the data overflow. Change the units, so that values stay below 1e140."
-        )
+        raise InputError("The squares of the data overflow. Change the units, so that values stay below 1e140.")
 
 
 def reduce_rows(rows: Rows) -> Summary:
@@ -189,9 +181,7 @@ def reduce_rows(rows: Rows) -> Summary:
         levels = sorted_levels(rows.groups.levels)
         codes = rows.groups.codes_among(levels)
     if not n:
-        return Summary(
-            0, rows.dropped, 0.0, np.zeros(width), np.zeros((0, width)), np.zeros(0), np.zeros((0, width))
-        )
+        return Summary(0, rows.dropped, 0.0, np.zeros(width), np.zeros((0, width)), np.zeros(0), np.zeros((0, width)))
     if codes is None:
         totals = np.array([n if weights is None else weights.sum()], dtype=float)
     else:
@@ -206,12 +196,12 @@ def reduce_rows(rows: Rows) -> Summary:
         proven = factor is not None
         if factor is None:
             means = _group_means(rows, shift, codes, totals)
-            if (
-                codes is None and n <= width
-            ):  # The group's own row of a wide form is then only rounding error.
+            if codes is None and n <= width:  # The group's own row of a wide form is then only rounding error.
                 shift, means = shift + means[0], (shift - (shift + means[0])) + means
             factor = _factor_by_qr(rows, shift, means, codes)
             _require_finite(rows, np.einsum("ij,ij->j", factor, factor) + totals @ means**2)
+    if not proven and (np.abs(factor).max(axis=0, initial=0) < 1e-140)[factor.any(axis=0)].any():
+        raise InputError("The squares of the data underflow. Change the units, so that values stay above 1e-140.")
     log_weight_sum = 0.0 if weights is None else float(np.log(weights).sum())
     response = None if codes is None else Moments.of(rows.y)
     return Summary(n, rows.dropped, log_weight_sum, shift, factor, totals, means, levels, response, proven)
@@ -226,9 +216,7 @@ def merge(first: Summary, second: Summary) -> Summary:
     if first.levels is not None and second.levels is not None:
         levels = sorted_levels([*second.levels, *first.levels])
         size = len(levels)
-        places = [
-            Labels(np.arange(len(own)), own).codes_among(levels) for own in (first.levels, second.levels)
-        ]
+        places = [Labels(np.arange(len(own)), own).codes_among(levels) for own in (first.levels, second.levels)]
     totals, means = np.zeros((2, size)), np.zeros((2, size, len(first.shift)))
     for k, part in enumerate((first, second)):
         totals[k, places[k]], means[k, places[k]] = part.totals, (part.shift - first.shift) + part.means
