@@ -16,7 +16,7 @@ settings.register_profile(
     max_examples=60,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=20_000)
+settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=60_000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 ROOT = Path(__file__).parent.parent

@@ -21,6 +21,7 @@ MISTAKES = {
     r"log\(x\) is nan in rows": lambda d: br.fit(br.Linear("y ~ log(x)"), d),
     "overflow": lambda d: br.fit(LINE, d.assign(x=d.x * 1e200)),
     "underflow": lambda d: br.fit(LINE, d.assign(x=d.x * 1e-170)),
+    "digits as text": lambda d: br.fit(LINE, d.assign(x=d.index.astype(str))),
     "differ in length": lambda d: br.fit(LINE, {"x": [1, 2, 3], "y": [1, 2]}),
     "X has 60 rows, and y has 59": lambda d: br.fit(br.Linear(), (d.x, d.y[1:])),
     "different orders": lambda d: br.fit(br.Linear(), (d[["x"]], d.y[::-1])),

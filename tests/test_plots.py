@@ -85,3 +85,11 @@ def test_to_arviz_feeds_arviz(frame):
     expected = fit.predict({"x": [0, np.nan, 1], "g": ["a", "a", "new"]})
     assert_allclose(tree.predictions["y"].values.std(axis=(0, 1)), expected.obs_sd, 0.05)
     assert_allclose(tree.predictions["mu"].values.std(axis=(0, 1)), expected.mean_sd, 0.08)
+
+
+def test_bands_over_dates(frame):
+    data = frame.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(frame.index, "D"))
+    ax = br.plot.bands(br.fit(br.Linear("y ~ day"), data))
+    first, last = mpl.dates.date2num(data.day.iloc[[0, -1]])
+    drawn = ax.collections[-1].get_paths()[0].vertices[:, 0]
+    assert_allclose([drawn.min(), drawn.max(), *ax.dataLim.intervalx], [first, last] * 2)

@@ -8,7 +8,7 @@ import warnings
 import click
 
 from bayesreg.cli.commands import commands
-from bayesreg.errors import ConvergenceError, InputError
+from bayesreg.errors import ConvergenceError, ConvergenceWarning, InputError
 from bayesreg.results.tables import printable
 
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
@@ -24,6 +24,7 @@ def run(arguments: list[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            warnings.simplefilter("ignore", ConvergenceWarning)  # The printed posterior says it.
             return commands.main(arguments, "bayesreg", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()

@@ -1,5 +1,6 @@
 """What a column of text holds: numbers, dates or labels. It never guesses between two readings."""
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -7,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
 from bayesreg.errors import InputError, brief
 from bayesreg.model.expression import normal_text, quote
@@ -54,8 +57,28 @@ def locate(index: pd.Index, positions: Iterable[int], most: int = 6) -> str:
 
 def decimal_marks(cell: str) -> str:
     """The decimal marks under which the cell is a number."""
+    if cell[:1].isalpha() and cell[0] not in "iI":
+        return ""
     plain = cell.translate(_PLAIN_SIGNS)
     return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(plain))
+
+
+def plain_values(cells: pd.Series, conventions: Conventions) -> np.ndarray | None:
+    """Numbers or ISO dates at Arrow's speed, where every cell is one and has a single reading."""
+    mark = conventions.decimal or conventions.likely_decimal
+    with contextlib.suppress(pa.ArrowException):
+        text = pa.array(cells)
+        if pa.types.is_string(text.type) or pa.types.is_large_string(text.type):
+            first = str(next((cell for cell in text if cell.is_valid), ""))
+            text = text if first == first.strip() else compute.utf8_trim_whitespace(text)
+            if _YEAR_FIRST.fullmatch(first.strip()):
+                return text.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False)
+            if mark == "," or (mark is None and not conventions.comma_separated):
+                if compute.any(compute.match_substring(text, ".")).as_py():
+                    return None
+                text = compute.replace_substring(text, ",", ".") if mark else text
+        return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return None
 
 
 def serial_dates(name: str, values: Any, conventions: Conventions) -> Any:
@@ -100,9 +123,16 @@ class TextColumn:
         marks = {i: self._marks(cells[i]) for i in self.present}
         numbers = [i for i in self.present if marks[i]]
         if len(numbers) == len(self.present):
+            is_digits = all(isinstance(cells[i], str) and cells[i].isdigit() for i in self.present)
+            if self.from_file or must_be_numbers or not (is_digits and self.present):
+                return self._numbers(marks)
             # In a frame, a few strings such as "1" and "2" were made strings on purpose.
-            codes = len(cells) <= 20 and all(isinstance(cell, str) and cell.isdigit() for cell in cells)
-            return self.labels() if codes and not (self.from_file or must_be_numbers) else self._numbers(marks)
+            if len(self.present) <= 20:
+                return self.labels()
+            raise InputError(
+                f"Column {self.name!r} holds digits as text, with {len(self.present):,} distinct values. Convert "
+                f"it to numbers or, if they are labels, write (1|{quote(self.name)}) or C({quote(self.name)})."
+            )
         dates = [i for i in self.present if self._is_date(cells[i])]
         if len(dates) == len(self.present):
             return self._dates()
@@ -173,7 +203,7 @@ class TextColumn:
     def _is_date(cell: Any) -> bool:
         if not isinstance(cell, str):
             return hasattr(cell, "toordinal")
-        return any(pattern.fullmatch(cell) for pattern in (_YEAR_FIRST, _YEAR_LAST, _MONTH_NAME))
+        return bool(_YEAR_FIRST.fullmatch(cell) or _YEAR_LAST.fullmatch(cell) or _MONTH_NAME.fullmatch(cell))
 
     def _day_first(self, matches: dict[int, re.Match[str]]) -> bool:
         if self.conventions.day_first is not None:

@@ -32,6 +32,8 @@ class Labels(NamedTuple):
 
     def codes_among(self, levels: Sequence[Any]) -> np.ndarray:
         """Each row's position in `levels`, or −1."""
+        if levels is self.levels:
+            return self.codes
         position = {level_key(level): at for at, level in enumerate(levels)}
         return np.array([position.get(level_key(level), -1) for level in self.levels] + [-1])[self.codes]
 
@@ -55,15 +57,17 @@ def _plain(level: Any) -> Any:
     return normal_text(level).removesuffix(" 00:00:00")
 
 
+def _labels_of(values: pd.Categorical, declared: bool) -> Labels:
+    return Labels(values.codes.astype(np.intp), [_plain(level) for level in values.categories.tolist()], declared)
+
+
 def as_labels(column: Any, name: str) -> Labels:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        values, declared = column.array, True
-    elif column.dtype.kind in "OSUT":
-        values, declared = TextColumn(column, name).labels(), False
-    else:
-        codes, distinct = pd.factorize(column)
-        return Labels(codes, [_plain(level) for level in distinct.tolist()])
-    return Labels(values.codes.astype(np.intp), [_plain(v) for v in values.categories.tolist()], declared)
+        return _labels_of(column.array, declared=True)
+    if column.dtype.kind in "OSUT":
+        return _labels_of(TextColumn(column, name).labels(), declared=False)
+    codes, distinct = pd.factorize(column)
+    return Labels(codes, [_plain(level) for level in distinct.tolist()])
 
 
 def _days(values: Any) -> np.ndarray:
@@ -86,7 +90,7 @@ def as_values(column: pd.Series, name: str, expected: str | None = None) -> tupl
     elif code not in "fiubMm":
         values = TextColumn(column, name).values(must_be_numbers=expected == NUMBER)
         if isinstance(values, pd.Categorical) and expected is None:
-            return TEXT, as_labels(column, name)
+            return TEXT, _labels_of(values, declared=False)
     if values.dtype.kind in "Mm":
         kind, floats = (DATE if values.dtype.kind == "M" else NUMBER), _days(values)
     elif values.dtype.kind in "fiub":

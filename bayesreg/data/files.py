@@ -84,7 +84,7 @@ def _text_table(file: DataFile, content: Any, head: bytes, wanted: Collection[st
     except UnicodeError as error:
         raise InputError(f"{file.path} is not {encoding} text: {error}. {ENCODING_HINT}") from None
     separator = file.separator
-    if hint := re.match(r'"?sep=(.)"?[^\r\n]*', text):
+    if hint := re.match(r'"?sep=([^\r\n"])"?[^\r\n]*', text):
         separator, text = separator or hint[1], text[hint.end() :]
     separator = separator or layout.find_separator(text, wanted)
     lines = list(layout.split_lines(text, separator))

@@ -36,6 +36,10 @@ class Rows:
     def labels(self) -> pd.Index:
         return pd.RangeIndex(len(self.X)) if self.index is None else self.index
 
+    def coded_by(self, levels: Any) -> "Rows":
+        """With the groups looked up once among a fit's levels, so that each block of rows need not be."""
+        return self if self.groups is None else replace(self, groups=Labels(self.groups.codes_among(levels), levels))
+
     def take(self, rows: Any) -> "Rows":
         return replace(
             self,

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bayesreg.data import layout
-from bayesreg.data.cells import MISSING_LABELS, Conventions, TextColumn, serial_dates
+from bayesreg.data.cells import MISSING_LABELS, Conventions, TextColumn, plain_values, serial_dates
 from bayesreg.data.layout import Line
 from bayesreg.errors import InputError, brief
 from bayesreg.threads import one_blas_thread
@@ -43,7 +43,7 @@ class Table:
         for raw, is_total in self.pieces(positions):
             if not is_total:
                 yield raw.set_axis([self.names[at] for at in positions], axis=1)
-            elif not self._adds_up(raw, positions):
+            elif positions and not self._adds_up(raw, positions):
                 raise InputError(
                     f"Line {raw.index[0]} is labelled as a total, but is not the sum or the mean of the rows "
                     "above. Remove it or, if it is data, move it up."
@@ -83,10 +83,8 @@ class Table:
 
     def _typed_column(self, cells: pd.Series, is_label: bool, lenient: bool) -> Any:
         assert self.conventions is not None
-        mark = self.conventions.decimal or self.conventions.likely_decimal
-        if not is_label and (mark == "." or (mark is None and self.conventions.comma_separated)):
-            with contextlib.suppress(pa.ArrowException):
-                return pa.array(cells).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        if not is_label and (plain := plain_values(cells, self.conventions)) is not None:
+            return plain
         column = TextColumn(cells, str(cells.name), self.conventions)
         with contextlib.suppress(*[InputError] * lenient):
             if not is_label:

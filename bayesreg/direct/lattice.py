@@ -95,12 +95,16 @@ class Lattice:
 
 
 def _headroom(values: np.ndarray) -> np.ndarray:
-    """How much higher the function may be near each node: a narrow peak can hide between two of them."""
+    """How much higher the function may be near each node: a narrow peak can hide between two of them.
+
+    A parabola hides at most an eighth of the second difference. More than a sixth would also let in the
+    hopeless saddles between two exponential walls.
+    """
     room = np.zeros(values.shape)
     for axis in range(values.ndim):
         lines = values.swapaxes(axis, 0)
         rise, fall = lines[1:-1] - lines[:-2], lines[1:-1] - lines[2:]
-        room.swapaxes(axis, 0)[1:-1] += np.where((rise >= 0) & (fall >= 0), (rise + fall) / 4, 0)
+        room.swapaxes(axis, 0)[1:-1] += np.where((rise >= 0) & (fall >= 0), (rise + fall) / 6, 0)
     return room
 
 

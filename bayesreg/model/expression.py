@@ -117,7 +117,10 @@ class _Parser:
                 f"Cannot read {brief(self.text)}: {getattr(error, 'msg', error)}. "
                 "Put a name with spaces or signs in backticks."
             ) from None
-        return self._convert(body, 0)
+        tree = self._convert(body, 0)
+        if tree.op == "literal" and not isinstance(tree.args[0], int | float):
+            raise self._refusal()
+        return tree
 
     def _hide(self, match: re.Match[str]) -> str:
         """Stand an identifier in for each name that Python would reject or respell."""

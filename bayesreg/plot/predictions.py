@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb, to_rgba
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -23,8 +24,7 @@ _HIDDEN = dict.fromkeys(("pe_line", "observed_scatter", "xlabel", "ylabel"), Fal
 
 def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: Any) -> None:
     """ArviZ takes a band from draws, so it is given four whose quartiles are exactly these edges."""
-    is_date = x.dtype.kind == "M"
-    x = ax.xaxis.convert_units(x) if is_date else x
+    x, limits = ax.xaxis.convert_units(x), ax.dataLim.frozen()
     edges = np.array([[lower, lower, upper, upper]])
     groups = {
         "observed_data": {"y": x},
@@ -45,6 +45,10 @@ def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: Any) -> None:
         plot_collection=on_axes(tree.predictions_constant_data.dataset, ax),
         visuals=_HIDDEN | {"ci_band": {"color": to_hex(color), "alpha": to_rgba(color)[3], "linewidth": 0}},
     )
+    if ax.xaxis.have_units():  # Matplotlib converts ArviZ's labelled array a second time, as if it held dates.
+        ax.collections[-1].set_data(x, lower, upper)  # type: ignore[attr-defined]
+        ax.dataLim.set(limits)
+        ax.update_datalim(np.column_stack([np.tile(x, 2), np.concatenate([lower, upper])]))
 
 
 def _shade(kind: str, depth: int, split_color: str | None) -> Any:
@@ -89,7 +93,12 @@ def _label(ax: Axes, sweep: Sweep, handles: list[Any], held: Mapping[str, Any] |
         )
     ax.set_xlabel("\n".join(filter(None, [plain(sweep.x), sweep.caption(held) and f"({sweep.caption(held)})"])))
     ax.set_ylabel(plain(sweep.response))
-    ax.legend(handles=handles)
+    if sweep.positions.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    if sweep.is_category:  # Bars leave no empty corner, so make room above them.
+        low, high = ax.get_ylim()
+        ax.set_ylim(low, high + 0.08 * (high - low) * ((len(handles) + 1) // 2))
+    ax.legend(handles=handles, **({"loc": "upper center", "ncols": 2} if sweep.is_category else {}))
 
 
 def bands(

@@ -110,7 +110,7 @@ class Sampled(Route):
         return mu.T
 
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
-        sigma = self.scale_draws("sigma", self.flat)
+        sigma, rows = self.scale_draws("sigma", self.flat), rows.coded_by(getattr(self.model, "levels", ()))
         for part in blocks(len(rows), len(self.flat)):
             mu, unseen = self._function(rows.take(part), self.flat)
             observation = (

@@ -14,6 +14,8 @@ from bayesreg.direct.linear.kernels import eigen, inverse_triangle, triangular
 from bayesreg.results.route import blocks
 
 _BATCH_CELLS = 1 << 21
+# Past this many columns, better kernels save more than a loop in Python costs.
+_ONE_AT_A_TIME = 30
 
 
 @dataclass
@@ -38,7 +40,9 @@ class Factors:
         axes = np.zeros((count, size, size))
         if outer:
             square = self.head[:, :, :outer]
-            axes[:, :outer, :outer] = inverse_triangle(square[0]) if count == 1 else np.linalg.inv(square)
+            axes[:, :outer, :outer] = (
+                list(map(inverse_triangle, square)) if count == 1 or outer > _ONE_AT_A_TIME else np.linalg.inv(square)
+            )
         if outer < size:
             axes[:, :outer, outer:] = -axes[:, :outer, :outer] @ (self.head[:, :, outer:-1] @ self.rotation)
             axes[:, outer:, outer:] = self.rotation
@@ -94,7 +98,9 @@ def _spectrum(block: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _triangles(stack: np.ndarray) -> np.ndarray:
-    return triangular(stack[0])[None] if len(stack) == 1 else np.linalg.qr(stack, mode="r")
+    if len(stack) == 1 or stack.shape[2] > _ONE_AT_A_TIME:
+        return np.array([triangular(matrix) for matrix in stack])
+    return np.linalg.qr(stack, mode="r")
 
 
 def _data_rows(form: Form, variance_ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -92,7 +92,7 @@ def _joined(parts: list[NormalBlock]) -> Block:
 class Form:
     """`within` and `between` hold the data in w, with the response last: scatter rows, and group means.
 
-    The `inner` block, whose λ varies most, comes last: one SVD then serves every value of that λ.
+    The `inner` block, the largest whose λ varies, comes last: one SVD then serves every value of that λ.
     """
 
     def __init__(self, summary: Summary, model: ResolvedLinear, refined: Refined | None = None) -> None:
@@ -112,10 +112,8 @@ class Form:
             alike.setdefault((part.relative, part.scale), []).append(part)
         unknown = self.model.reported_scales
 
-        def variation(block: Block) -> tuple[int, int]:
-            if block.scale in unknown:
-                return 1, len(block.columns)
-            return 2 * ("sigma" in unknown and not block.relative), len(block.columns)
+        def variation(block: Block) -> tuple[bool, int]:
+            return block.scale in unknown or ("sigma" in unknown and not block.relative), len(block.columns)
 
         self.blocks = sorted(map(_joined, alike.values()), key=variation)
         self.inner = self.blocks[-1] if self.blocks and variation(self.blocks[-1])[0] else None

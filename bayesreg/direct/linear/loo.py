@@ -76,9 +76,9 @@ def _by_refit(posterior: LinearPosterior, rows: Rows, row: int) -> float:
 
 def leave_one_out(posterior: LinearPosterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """For each row, log p(yᵢ | all rows) and log p(yᵢ | the other rows)."""
-    within, without = np.empty((2, len(rows)))
+    (within, without), coded = np.empty((2, len(rows))), rows.coded_by(posterior.model.levels)
     for part in posterior.components.row_blocks(len(rows)):
-        within[part], without[part] = _by_leverage(posterior, rows.take(part))
+        within[part], without[part] = _by_leverage(posterior, coded.take(part))
     for row in np.flatnonzero(np.isnan(without)):
         without[row] = _by_refit(posterior, rows, int(row))
     return within, without

@@ -69,5 +69,6 @@ def standard_errors(mode: Mode, given: Components) -> np.ndarray:
 
 
 def fitted_values(given: Components, rows: Rows) -> np.ndarray:
+    rows = rows.coded_by(given.form.model.levels)
     parts = (given.form.at_rows(rows.take(part)) for part in given.row_blocks(len(rows)))
     return np.concatenate([np.empty(0), *(given.moments(query)[0][:, 0] for query in parts)])

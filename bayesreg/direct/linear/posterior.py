@@ -120,7 +120,7 @@ class LinearPosterior(Route):
     def predictions(
         self, rows: Rows, weights: np.ndarray | None, offsets: np.ndarray | None = None
     ) -> Iterator[tuple[Marginals, Marginals | None]]:
-        components, shares = self.components, self.weights
+        rows, components, shares = rows.coded_by(self.model.levels), self.components, self.weights
         if self.lattice and not self.rays and len(rows) >= _MANY_ROWS:
             from bayesreg.direct.linear.thinning import thinned
 
