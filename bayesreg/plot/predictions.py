@@ -98,7 +98,7 @@ def _label(ax: Axes, sweep: Sweep, handles: list[Any], held: Mapping[str, Any] |
     if sweep.is_category:  # Bars leave no empty corner, so make room above them.
         low, high = ax.get_ylim()
         ax.set_ylim(low, high + 0.08 * (high - low) * ((len(handles) + 1) // 2))
-    ax.legend(handles=handles, **({"loc": "upper center", "ncols": 2} if sweep.is_category else {}))
+    ax.legend(handles=handles, loc="upper center" if sweep.is_category else "best", ncols=1 + sweep.is_category)
 
 
 def bands(

@@ -15,6 +15,9 @@ from bayesreg.model.priors import InvGammaVariance, LogNormal, Normal
 from bayesreg.optimise.least_squares import levenberg_marquardt
 from bayesreg.results.route import blocks
 
+# Far out, where a term vanishes, a flat prior gives its coefficient endless volume at a negligible density.
+_LOCAL_DROP = 40
+
 
 class Coordinates:
     """`draws` come from Laplace's posterior."""
@@ -86,8 +89,10 @@ class Coordinates:
                 jacobian += np.log(sigma)
             mean, root = self._given_the_rest(products, sigma)
             theta[:, self.linear] += mean + np.matvec(root, points[:, self.linear])
-            density = fit.log_joint(theta, sigma) + jacobian + np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1)
-            density = np.where(density < np.inf, density, -np.inf)
+            height = np.nan_to_num(fit.log_joint(theta, sigma) + jacobian, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+            density = height + np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1)
+            is_local = height > height.max() - _LOCAL_DROP - 2 * self.size
+            density = np.where(is_local & (density < np.inf), density, -np.inf)
             density[self._in_a_mirror(theta, density)] = -np.inf
         self.latest = values
         return density

@@ -97,11 +97,13 @@ def _draw(parts: list[Part], log_target: Callable[[np.ndarray], np.ndarray], n: 
 
     uniform = qmc.Sobol(len(parts[0].mean) + 2, rng=seed).random(n) + 2.0**-31
     chosen = np.searchsorted(np.cumsum([part.share for part in parts[:-1]]), uniform[:, 0])
+    # One coordinate alone sets the radius, so the tails are covered evenly.
     points = special.ndtri(uniform[:, 2:])
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
     for at, part in enumerate(parts):
         own = chosen == at
-        stretch = np.sqrt(part.df / special.chdtri(part.df, uniform[own, 1]))
-        points[own] = part.mean + stretch[:, None] * points[own] @ part.root.T
+        radius = np.sqrt(part.df * (1 / special.betaincinv(part.df / 2, len(part.mean) / 2, uniform[own, 1]) - 1))
+        points[own] = part.mean + radius[:, None] * points[own] @ part.root.T
     return Sample(points, log_target(points) - special.logsumexp([part.log_density(points) for part in parts], axis=0))
 
 

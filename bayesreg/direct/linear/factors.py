@@ -78,6 +78,8 @@ def _spectrum(block: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
     count, height, width = block.shape
     if not width:
         return np.empty((count, 0)), np.empty((count, 0, 0)), np.empty((count, 0)), (y * y).sum(axis=1)
+    if count > 1 and width > _ONE_AT_A_TIME:
+        return tuple(map(np.concatenate, zip(*map(_spectrum, block[:, None], y[:, None]))))
     if count == 1 and (quick := _spectrum_from_gram(block[0], y[0])):
         return quick
     padded = np.zeros((count, max(height, width), width + 1))
