@@ -33,7 +33,6 @@ def draw(results):
             rows,
             color=[br.plot.COLORS[not r.is_met] for r in results],
             zorder=3,
-            label="measured",
         )
         ax.scatter(
             [r.target or float("nan") for r in results],
@@ -44,6 +43,8 @@ def draw(results):
             label="target",
             zorder=4,
         )
+        for label, color in zip(("measured", "target missed"), br.plot.COLORS):
+            ax.scatter([], [], color=color, label=label)
         ax.axvline(1, color="black", linewidth=0.8)
         ax.set_yticks(rows, [f"{r.job}, against {r.peer}".replace("`", "") for r in results], fontsize=8)
         ax.set(xscale="log", xlabel="the other's time / our time", ylim=(len(results) - 0.5, -0.5))
