@@ -31,12 +31,12 @@ def _ridge_optimum(form: Form) -> tuple[float, float, int]:
     low, high = math.log(min(seen) * share) - 2 * _MARGIN, math.log(max(seen)) + 2 * _MARGIN
     weights = np.array([signal, np.ones(len(signal))]).T
 
-    def kept_shares(log_penalty: Any) -> np.ndarray:
-        return 1 / (1 + np.multiply.outer(np.exp(-log_penalty), squares))
+    def kept_shares(penalty: Any) -> np.ndarray:
+        return penalty / (penalty + squares)
 
-    kept = kept_shares(low + (high - low) * _SCAN)
+    kept = kept_shares(np.exp(low + (high - low) * _SCAN)[:, None])
     losses = (rows * np.log(residual + kept @ signal) - np.log(kept) @ weights[:, 1]).tolist()
-    best, spacing = losses.index(min(losses)), (high - low) * _SCAN[1]
+    best, spacing = losses.index(min(losses)), (high - low) / (len(_SCAN) - 1)
     level = losses[best] + 2e-10 + 2e-15 * abs(losses[best])
     if end := -1 if losses[-1] <= level else 1 if losses[0] <= level else 0:
         quadratic = residual + kept[min(end, 0)] @ signal
@@ -45,7 +45,7 @@ def _ridge_optimum(form: Form) -> tuple[float, float, int]:
     lower, upper = low + (best - 1) * spacing, low + (best + 1) * spacing
     log_penalty = low + spacing * (best + (before - after) / (before + after) / 2)
     for _ in range(60):
-        kept = kept_shares(log_penalty)
+        kept = kept_shares(math.exp(log_penalty))
         bend = kept - kept * kept
         (misfit, n_kept), (rise, bends), (twist, _) = (np.array([kept, bend, bend * kept]) @ weights).tolist()
         quadratic = residual + misfit

@@ -44,4 +44,5 @@ def eigen(symmetric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, vectors, failed = lapack.dsyevd(symmetric)
         if not failed:
             return values, vectors
-    return np.linalg.eigh(symmetric)
+    values, vectors = np.linalg.eigh(symmetric)
+    return values, vectors
