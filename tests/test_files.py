@@ -131,8 +131,16 @@ def test_a_stated_encoding(tmp_path):
     )
 
 
+def test_a_ledgers_negatives(tmp_path):
+    (tmp_path / "a.csv").write_text("x;y\n1;1.234,50-\n2;3,25\n3;0,75-\n")
+    assert br.DataFile(tmp_path / "a.csv").read().y.tolist() == [-1234.5, 3.25, -0.75]
+    (tmp_path / "a.csv").write_text("x,y\n1,(1.5)\n2,3.25\n3,0.75\n")
+    with pytest.raises(br.InputError, match="brackets could mark a negative"):
+        br.fit(br.Linear("y ~ x"), tmp_path / "a.csv")
+
+
 @pytest.mark.parametrize("missing", ["raise", "drop"])
-@pytest.mark.parametrize("cell", ["12 kg", "n.a.", "#DIV/0!", "(3.5)", "<0.1", "1_000"])
+@pytest.mark.parametrize("cell", ["12 kg", "n.a.", "#DIV/0!", "(3.5)", "<0.1", "1_000", "2-", "12,-", "-1.5-"])
 def test_text_in_a_number_column(frame, tmp_path, cell, missing):
     frame.assign(x=frame.x.astype(object).mask(frame.index == 7, cell)).to_csv(tmp_path / "a.csv")
     with pytest.raises(br.InputError, match=f"'x' has '{re.escape(cell)}' in line 9"):

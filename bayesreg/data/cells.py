@@ -55,11 +55,17 @@ def locate(index: pd.Index, positions: Iterable[int], most: int = 6) -> str:
     return f"{'line' if index.name == 'line' else 'row'}{'s' * (len(chosen) > 1)} {shown}{more}"
 
 
+def _plain(cell: str) -> str:
+    """With ASCII signs, and a ledger's trailing minus in front. That needs decimals: 2- is a grade, 12,- a price."""
+    plain = cell.translate(_PLAIN_SIGNS)
+    return "-" + plain[:-1] if plain.endswith("-") and re.search(r"[.,]\d+-$", plain) else plain
+
+
 def decimal_marks(cell: str) -> str:
     """The decimal marks under which the cell is a number."""
     if cell[:1].isalpha() and cell[0] not in "iI":
         return ""
-    plain = cell.translate(_PLAIN_SIGNS)
+    plain = _plain(cell)
     return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(plain))
 
 
@@ -97,7 +103,7 @@ def serial_dates(name: str, values: Any, conventions: Conventions) -> Any:
 
 def _as_float(cell: str, mark: str) -> float:
     thousands = "," if mark == "." else "."
-    return float(cell.translate(_PLAIN_SIGNS).replace(" ", "").replace(thousands, "").replace(mark, "."))
+    return float(_plain(cell).replace(" ", "").replace(thousands, "").replace(mark, "."))
 
 
 class TextColumn:
@@ -169,6 +175,11 @@ class TextColumn:
         return f"{brief(self.cells[i], 40)} in {locate(self.index, [int(np.argmax(self.codes == i))])}"
 
     def _not_a(self, kind: str, i: int, hint: bool = True) -> InputError:
+        if (cell := str(self.cells[i]))[:1] + cell[-1:] == "()" and decimal_marks(cell[1:-1]):
+            return InputError(
+                f"Column {self.name!r} has {self._where(i)}, where brackets could mark a negative number or an "
+                "uncertain one. Write negatives with a minus, and other numbers without brackets."
+            )
         category = f" If the column holds categories, write C({quote(self.name)})." if hint else ""
         return InputError(
             f"Column {self.name!r} has {self._where(i)}, which is not a plain {kind}. "
