@@ -103,7 +103,7 @@ def _sheet_table(file: DataFile, content: Any, wanted: Collection[str]) -> Table
         if file.sheet is not None and file.sheet not in book.sheet_names:
             raise InputError(f"{file.path} has no sheet {file.sheet!r}. It has {book.sheet_names}.")
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             for name in ([file.sheet] if file.sheet else book.sheet_names)
         }
     except CalamineError as error:

@@ -24,7 +24,7 @@ def _library(data: object) -> str:
 
 def is_frame(data: object) -> bool:
     return isinstance(data, pd.DataFrame | Mapping) or (
-        _library(data) in ("polars", "pyarrow") and hasattr(data, "schema")
+        _library(data) in ("polars", "pyarrow") and hasattr(type(data), "schema")
     )
 
 
