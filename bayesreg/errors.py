@@ -1,6 +1,6 @@
 """The package's errors, and the phrases that their messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Any
 
@@ -46,3 +46,10 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     near = get_close_matches(str(name).casefold(), by_folded, n=1)
     guess = f"Did you mean {by_folded[near[0]]!r}? " if near else ""
     return f"{guess}The choices are {listing(by_folded.values(), 12) or 'none'}."
+
+
+def require_among(names: Iterable[Any], known: Collection[str], kind: str) -> None:
+    """Refuse the first name that is not a known `kind`, with the nearest that is."""
+    for name in names:
+        if name not in known:
+            raise InputError(f"{name!r} is not a {kind}. {suggestion(name, known)}")

@@ -19,10 +19,10 @@ def _predictors(frame: Any, dim: str) -> xr.Dataset:
     return xr.Dataset({variable_name(name, taken): (dim, np.asarray(frame[name])) for name in frame})
 
 
-def simulate(route: Route, rows: Rows, weights: Any, draws: np.ndarray, rng: np.random.Generator) -> tuple[Any, ...]:
+def simulate(route: Route, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> tuple[Any, ...]:
     """For each draw and row: the function, the noise sd, and a new observation."""
     mu = route.function_draws(rows, draws, rng)
-    sd = route.scale_draws("sigma", draws)[:, None] / np.sqrt(weights)
+    sd = route.scale_draws("sigma", draws)[:, None] / np.sqrt(1.0 if rows.weights is None else rows.weights)
     return mu, sd, mu + sd * rng.standard_normal(mu.shape)
 
 
@@ -60,14 +60,14 @@ def data_tree(
         groups["observed_data"] = xr.Dataset({"y": ("obs", rows.y.copy())}, {"obs": obs})
         groups["constant_data"] = _predictors(dataset.frame, "obs").copy(deep=True)
         if len(rows) * len(flat) <= MAX_CELLS:
-            mu, sd, y = simulate(route, rows, 1.0 if rows.weights is None else rows.weights, flat, rng)
+            mu, sd, y = simulate(route, rows, flat, rng)
             groups["posterior_predictive"] = by_draw("obs", obs, y=y)
             groups["log_likelihood"] = by_draw(
                 "obs", obs, y=-(((rows.y - mu) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
             )
     if new is not None:
         rows, frame = new
-        mu, _, y = simulate(route, rows, 1.0 if rows.weights is None else rows.weights, flat, rng)
+        mu, _, y = simulate(route, rows, flat, rng)
         arrays = {curve_name(route.model): mu} | ({} if rows.weights is None else {"y": y})
         if rows.kept is not None:
             arrays = {

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.arguments import interval_ends, percent
-from bayesreg.errors import InputError, suggestion
+from bayesreg.errors import InputError, require_among
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
 from bayesreg.results.route import Route, summarise
@@ -25,9 +25,7 @@ def _parse(text: str, names: list[str]) -> Node:
         text = re.sub(pattern, lambda match: expression.quote(match[1]) if match[1] else match[0], text)
     tree = expression.parse(text)
     tree = expression.substitute(tree, {Node("pi"): expression.name("pi")}) if "pi" in names else tree
-    for name in expression.names_in(tree):
-        if name not in names:
-            raise InputError(f"{name!r} is not a parameter. {suggestion(name, names)}")
+    require_among(expression.names_in(tree), names, "parameter")
     return tree
 
 

@@ -22,7 +22,7 @@ from bayesreg.direct.linear.form import Form
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.propriety import heavy_rays
 from bayesreg.direct.prior_draws import prior_draws
-from bayesreg.errors import InputError, listing, suggestion
+from bayesreg.errors import InputError, listing, require_among
 from bayesreg.model.linear import Linear
 from bayesreg.results.route import Route, cdf_of, mask_covariance, summarise
 from bayesreg.results.tables import Page, name_index, rows_used, shortened, summary_cells, with_prob
@@ -159,8 +159,8 @@ class Posterior(Page):
         if readings.ndim > 1 or not readings.size or not np.isfinite(readings).all():
             raise InputError("y must be a finite number, or a list of replicate readings.")
         free = [name for name in basis.predictors if name not in others]
-        if x is not None and x not in basis.predictors:
-            raise InputError(f"{x!r} is not a predictor. {suggestion(x, basis.predictors)}")
+        if x is not None:
+            require_among([x], basis.predictors, "predictor")
         if free != [x or "".join(free[:1])]:
             raise InputError(f"Name one of {listing(basis.predictors)} as x, and give the rest as at={{name: value}}.")
         if within is None:

@@ -25,10 +25,6 @@ _MAX_ALIASING = {1: 1e-8, 2: 1e-6, 3: 3e-5}
 _ROUNDS = 100
 
 
-def open_mesh(axes: Sequence[np.ndarray]) -> list[np.ndarray]:
-    return [axis.reshape([-1 if k == at else 1 for k in range(len(axes))]) for at, axis in enumerate(axes)]
-
-
 def _evaluate(log_density: LogDensity, axes: Sequence[np.ndarray]) -> np.ndarray:
     shape = tuple(map(len, axes))
     if math.prod(shape) > MAX_NODES:
@@ -37,7 +33,7 @@ def _evaluate(log_density: LogDensity, axes: Sequence[np.ndarray]) -> np.ndarray
             "Give a tightly constrained scale as a number, or use br.sample."
         )
     with np.errstate(all="ignore"):
-        values = np.broadcast_to(log_density(open_mesh(axes)), shape)
+        values = np.broadcast_to(log_density(np.ix_(*axes)), shape)
     return np.where(values > -1e200, values, -1e200)
 
 
@@ -141,7 +137,7 @@ def _search(
         hopeful = values + _headroom(values)
         kept = hopeful >= values.max() - CUTOFF
         for tilt in tilts or ():
-            lift = tilt(open_mesh(axes))
+            lift = tilt(np.ix_(*axes))
             kept |= hopeful + lift >= (values + lift).max() - CUTOFF
         lattice, every = Lattice(axes, values, kept), range(len(axes))
         used = [kept.any(axis=tuple(k for k in every if k != at)) for at in every]

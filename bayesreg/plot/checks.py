@@ -32,11 +32,8 @@ def _rows_shown(posterior: Posterior, data: Any) -> tuple[Any, Rows, str]:
 def ppc(posterior: Posterior, ax: Axes | None = None, n: int = 40, *, seed: int | None = 0, data: Any = None) -> Axes:
     """A posterior predictive check: the distribution of y, over those of `n` data sets that the fit simulates."""
     _, rows, note = _rows_shown(posterior, data)
-    draws, weights = (
-        posterior.draws(count(n, "n", most=1000), seed).to_numpy(),
-        1.0 if rows.weights is None else rows.weights,
-    )
-    y = simulate(posterior._route, rows, weights, draws, np.random.default_rng(seed))[2]
+    draws = posterior.draws(count(n, "n", most=1000), seed).to_numpy()
+    y = simulate(posterior._route, rows, draws, np.random.default_rng(seed))[2]
     kind = "kde" if len(np.unique(rows.y)) >= 20 else "ecdf"
     with canvas(ax) as ax, warnings.catch_warnings(action="ignore", category=UserWarning):
         tree = az.from_dict(

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from bayesreg.api.posterior import Posterior
 from bayesreg.arguments import interval_ends, percent
-from bayesreg.errors import InputError, suggestion
+from bayesreg.errors import InputError, require_among
 from bayesreg.plot.styling import COLORS, GREY, canvas, on_axes, plain
 from bayesreg.plot.sweep import MAX_LEVELS, require_posterior
 
@@ -37,9 +37,7 @@ def forest(
         if len(names) > MAX_LEVELS:
             names, note = names[:MAX_LEVELS], f" (the first {MAX_LEVELS} of {len(names):,})"
     names = [names] if isinstance(names, str) else list(names)
-    for name in names:
-        if name not in wide.index:
-            raise InputError(f"{name!r} is not a parameter. {suggestion(name, wide.index)}")
+    require_among(names, wide.index, "parameter")
     rows = {"row": np.arange(len(names))}
 
     def interval(table: pd.DataFrame) -> xr.Dataset:

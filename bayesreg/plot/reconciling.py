@@ -9,7 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesreg.errors import InputError, brief, suggestion
+from bayesreg.errors import InputError, brief, require_among
+from bayesreg.model.expression import quote
 from bayesreg.plot.styling import COLORS, GREY, INK, canvas, plain, style
 from bayesreg.reconciliation.report import Report
 from bayesreg.results.route import cdf_of
@@ -26,9 +27,8 @@ def _chosen(report: Report, names: Sequence[str] | None) -> list[str]:
     if names is None:
         scales = [name for name in every if name in report.posterior._route.model.scales]
         return [name for name in every if name not in scales][: _MOST_PANELS - len(scales)] + scales
-    for name in (names := [names] if isinstance(names, str) else list(names)):
-        if name not in every:
-            raise InputError(f"{name!r} is not a sampled parameter. {suggestion(name, every)}")
+    names = [names] if isinstance(names, str) else list(names)
+    require_among(names, every, "sampled parameter")
     return names
 
 
@@ -43,7 +43,7 @@ def densities(report: Report, names: Sequence[str] | None = None, ax: Any = None
     every = route.model.parameter_names
     edges = np.ones((len(every), 41))
     for name in names:
-        own = report.posterior.derive(f"`{name.replace('`', '``')}`", 0.99)
+        own = report.posterior.derive(quote(name), 0.99)
         ends = [*np.quantile(report.draws[name], [0.002, 0.998]), own["lower"], own["upper"]]
         edges[every.index(name)] = np.linspace(min(ends), max(ends), 41)
     masses = np.diff(cdf_of(route.parameters(), edges))

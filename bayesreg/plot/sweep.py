@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesreg.api.posterior import Posterior
 from bayesreg.data.columns import DATE, TEXT, Labels, as_labels, as_values, sorted_levels
-from bayesreg.errors import InputError, brief, suggestion
+from bayesreg.errors import InputError, brief, require_among
 from bayesreg.plot.styling import plain
 
 _POINTS = 200
@@ -40,9 +40,7 @@ class Sweep:
             name: as_values(frame[name], name, self.kinds.get(name, TEXT if self.kinds else None))[1]
             for name in basis.predictors
         }
-        for name in (x, by, *(at or {})):
-            if name is not None and name not in self.columns:
-                raise InputError(f"{name!r} is not a predictor. {suggestion(name, self.columns)}")
+        require_among((name for name in (x, by, *(at or {})) if name is not None), self.columns, "predictor")
         others = sorted((name for name in self.columns if name != by), key=self._unsuitability)
         if not others or (x is not None and x == by):
             raise InputError("The plot needs a predictor for its x axis, other than the one in `by`.")

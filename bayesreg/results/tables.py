@@ -62,14 +62,14 @@ def _width(text: str) -> int:
     return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
 
 
-def text_table(cells: list[list[str]], left: int = 1) -> str:
-    """Aligned columns, of which the first `left` are text."""
+def text_table(cells: list[list[str]]) -> str:
+    """Aligned columns, of which the first is text."""
     cells = [[printable(cell) for cell in row] for row in cells]
     widths = [max(map(_width, column)) for column in zip(*cells)]
 
     def pad(cell: str, at: int) -> str:
         space = " " * (widths[at] - _width(cell))
-        return cell + space if at < left else space + cell
+        return space + cell if at else cell + space
 
     return "\n".join("  ".join(pad(cell, at) for at, cell in enumerate(row)).rstrip() for row in cells)
 

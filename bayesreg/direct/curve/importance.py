@@ -91,11 +91,15 @@ def _proposal(points: np.ndarray, weights: np.ndarray, n_parts: int, reach: np.n
     return [part._replace(share=0.85 * part.share / total) for part in parts] + nets
 
 
-def _draw(parts: list[Part], log_target: Callable[[np.ndarray], np.ndarray], n: int, seed: int) -> Sample:
-    """Scrambled Sobol points, which are repeatable and far more even than random ones."""
+def sobol_points(n: int, size: int, seed: int) -> np.ndarray:
+    """Scrambled Sobol points, which are repeatable and far more even than random ones. None is at 0."""
     from scipy.stats import qmc
 
-    uniform = qmc.Sobol(len(parts[0].mean) + 2, rng=seed).random(n) + 2.0**-31
+    return qmc.Sobol(size, rng=seed).random(n) + 2.0**-31
+
+
+def _draw(parts: list[Part], log_target: Callable[[np.ndarray], np.ndarray], n: int, seed: int) -> Sample:
+    uniform = sobol_points(n, len(parts[0].mean) + 2, seed)
     chosen = np.searchsorted(np.cumsum([part.share for part in parts[:-1]]), uniform[:, 0])
     # One coordinate alone sets the radius, so the tails are covered evenly.
     points = special.ndtri(uniform[:, 2:])

@@ -11,6 +11,7 @@ from scipy import special
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit, curve_at, prior_residual
+from bayesreg.direct.curve.importance import sobol_points
 from bayesreg.direct.curve.weighted import CurveRoute, WeightedDraws
 from bayesreg.direct.linear.form import Form
 from bayesreg.direct.linear.posterior import LinearPosterior
@@ -39,10 +40,8 @@ class _EvenGenerator(np.random.Generator):
     """Sobol points for the coefficients and a conjugate σ, which find a quantile with far fewer draws."""
 
     def __init__(self, size: int) -> None:
-        from scipy.stats import qmc
-
         super().__init__(np.random.PCG64(0))
-        self.points = qmc.Sobol(size + 1, rng=0).random(_EVEN_DRAWS) + 2.0**-31
+        self.points = sobol_points(_EVEN_DRAWS, size + 1, seed=0)
 
     def standard_normal(self, *_: Any) -> Any:  # type: ignore[override]
         return special.ndtri(self.points[:, 1:])

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.densities import conjugate_shape_rate, log_scale_density
-from bayesreg.direct.lattice import Lattice, integrate, open_mesh
+from bayesreg.direct.lattice import Lattice, integrate
 from bayesreg.direct.linear.components import Components
 from bayesreg.direct.linear.evidence import choose_scales
 from bayesreg.direct.linear.factors import log_likelihood, misfit
@@ -106,7 +106,7 @@ class LinearPosterior(Route):
         if self.lattice is None:
             return self.sigma
         lattice = self.lattice
-        logs = self.space.log_scale(name, self.space.point(open_mesh(lattice.axes)))
+        logs = self.space.log_scale(name, self.space.point(np.ix_(*lattice.axes)))
         weights = lattice.weights.sum(axis=tuple(at for at, size in enumerate(logs.shape) if size == 1), keepdims=True)
         step = max(step for step, size in zip(lattice.steps, logs.shape) if size > 1)
         return GriddedScale(logs[weights > 0], weights[weights > 0], step, self._scale_order(name))
