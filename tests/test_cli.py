@@ -108,7 +108,7 @@ def test_exit_status_follows_the_verdict(call, monkeypatch):
     monkeypatch.setattr(
         readable,
         "readable_model",
-        lambda model, rows, **more: build(model, rows.take(slice(1, None)), **more),
+        lambda described, **more: build(described._replace(rows=described.rows.take(slice(1, None))), **more),
     )
     status, out, _ = call(*words, "--json")
     assert (status, json.loads(out)["verdict"]) == (1, "disagree")

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,3 +107,17 @@ def test_changed_rows_are_noticed(frame):
     with pytest.raises(br.InputError, match="rows have changed"):
         fit.loo()
     assert fit.loo(original).elpd == expected
+
+
+def test_psis_with_a_row_that_every_draw_fits_alike(frame):
+    model = br.Nonlinear("rise ~ a*(1 - exp(-k*t))", start={"a": 1, "k": 1}, sigma=0.2)
+    fit = br.fit(model, frame)
+    # At t = 0 the curve is zero, so the row's score is a plain normal density.
+    assert fit.loo().elpd_i[0] == pytest.approx(stats.norm.logpdf(frame.rise[0], scale=0.2))
+    fit = br.fit(model, frame[1:])
+    assert_allclose(fit.loo().elpd_i, az.loo(fit.to_arviz(seed=0)).elpd_i, 1e-12)
+
+
+def test_the_se_of_loo_is_arvizs(frame):
+    fit = br.fit(br.Linear("y ~ x"), frame[:20])
+    assert_allclose(fit.loo().se, az.loo(fit.to_arviz(draws=25_000, seed=0)).se, 0.01)

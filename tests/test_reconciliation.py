@@ -1,21 +1,15 @@
-"""Real draws: the sides agree where they should, and planted bugs are caught."""
-
-from dataclasses import replace
+"""Real draws: the sides agree where they should."""
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
-from scipy import signal, stats
+from scipy import stats
 
 import bayesreg as br
-from bayesreg.api import problem
-from bayesreg.direct.linear import form
-from bayesreg.twin import compression, draws, readable
 
 N = br.Normal
-RIDGE = br.Linear("y ~ x + z", coef=N(0, 0.5), sigma=0.8)
 MODELS = {
     "default": br.Linear("y ~ x + c"),
     "raw polynomial in a year": br.Linear("y ~ poly(year, 3, raw=True)", weights="w"),
@@ -25,6 +19,10 @@ MODELS = {
     "conjugate": br.Linear("y ~ x", coef=N(0, 5, relative=True), sigma=br.InvGammaVariance(2, 1)),
     "learned penalty": br.Linear("y ~ x + z + t", coef=N(0, br.HalfCauchy(1), unit=[1, 1, 0.3])),
     "evidence": br.Linear("y ~ x + z", coef=N(0, "evidence"), sigma="evidence"),
+    "evidence beside a prior": br.Linear("y ~ x + z + (1|g)", coef=N(0, "evidence"), group_sd="evidence"),
+    "evidence at zero": br.Linear("x ~ w", coef=N(0, "evidence", relative=True), sigma="evidence"),
+    "keys in another order": br.Linear("y ~ x + I(z**2) + c", coef={("c", "I(z ** 2)"): N([1, 2, 3], [1, 2, 0.5])}),
+    "through the origin": br.Linear("y ~ 0 + t"),
     "groups": br.Linear("y ~ x + (1|g)"),
     "funnel": br.Linear("z ~ 1 + (1|g)", intercept=N(0, 5), group_sd=br.HalfCauchy(5), noise_sd="w"),
     "fixed effects": br.Linear("y ~ x + (1|g)", group_sd=br.Flat()),
@@ -52,7 +50,24 @@ def test_the_two_sides_agree(frame, name):
     assert report.sampled.method == "nuts" and list(report.sampled.summary().index) == list(
         report.posterior.summary().index
     )
-    assert ("conditioned" in repr(report)) == (name == "evidence")
+    assert ("conditioned" in repr(report)) == name.startswith("evidence")
+
+
+@pytest.mark.parametrize("n", [3, 4, 5])
+def test_moments_that_do_not_exist_are_no_obstacle(frame, n):
+    report = br.reconcile(br.Linear("y ~ x"), frame[:n], seed=0)
+    report.assert_agrees()
+    assert np.isfinite(report.posterior.summary()["sd"]).all() == (n == 5)
+
+
+def test_a_moment_set_by_an_unseen_tail_is_unresolved(frame):
+    def report(scale):
+        model = br.Linear("y ~ x + (1|g)", group_sd=br.HalfStudentT(30, scale))
+        return br.reconcile(model, frame.assign(g=frame.index % 4, y=frame.y + frame.index % 4), seed=0)
+
+    vague = report(1e5)
+    assert vague.verdict == "inconclusive" and "firmer prior" in vague.reasons[0]
+    report(5).assert_agrees()
 
 
 def test_wide_data_skips_the_mle(rng):
@@ -62,62 +77,8 @@ def test_wide_data_skips_the_mle(rng):
 
 def test_long_data_takes_the_quick_compression(rng):
     X = rng.normal(size=(50_000, 3))
-    br.reconcile(br.Linear(), (X, X @ [1, 2, 3] + rng.normal(size=50_000)), seed=0).assert_agrees()
-
-
-def with_prior_sd(model, change):
-    return replace(model, blocks=tuple(block._replace(sd=change(block.sd)) for block in model.blocks))
-
-
-def plant(monkeypatch, side, change_model=lambda m: m, change_rows=lambda r: r):
-    if side == "direct":
-        build, reduce = form.Form.__init__, problem.reduce_rows
-        monkeypatch.setattr(
-            form.Form,
-            "__init__",
-            lambda self, summary, model, *rest: build(self, summary, change_model(model), *rest),
-        )
-        monkeypatch.setattr(problem, "reduce_rows", lambda rows: reduce(change_rows(rows)))
-    elif side == "twin":
-        build = readable.readable_model
-        monkeypatch.setattr(
-            readable,
-            "readable_model",
-            lambda model, rows, **more: build(change_model(model), change_rows(rows), **more),
-        )
-    else:
-        compress = compression.compress
-        monkeypatch.setattr(compression, "compress", lambda model, rows: compress(model, change_rows(rows)))
-
-
-BUGS = {
-    "inverted λ": {"change_model": lambda m: with_prior_sd(m, lambda sd: 0.8**2 / sd)},
-    "variance as sd": {"change_model": lambda m: with_prior_sd(m, np.square)},
-    "prior sd off by 1%": {"change_model": lambda m: with_prior_sd(m, lambda sd: 1.01 * sd)},
-    "dropped row": {"change_rows": lambda rows: rows.take(slice(1, None))},
-}
-
-
-@pytest.mark.parametrize(
-    ("side", "bug"),
-    [*((side, bug) for side in ("direct", "twin") for bug in BUGS), ("compressed", "dropped row")],
-)
-def test_planted_bugs_are_rejected(frame, monkeypatch, side, bug):
-    plant(monkeypatch, side, **BUGS[bug])
-    report = br.reconcile(RIDGE, frame, seed=0)
-    assert report.verdict == "disagree" and "different models" in report.reasons[0]
-    with pytest.raises(AssertionError, match="disagree"):
-        report.assert_agrees()
-
-
-@pytest.mark.parametrize("route", [problem.LinearPosterior, draws.Sampled])
-def test_a_predictive_without_its_noise_is_rejected(frame, monkeypatch, route):
-    predictions = route.predictions
-    monkeypatch.setattr(route, "predictions", lambda *args: ((mean, mean) for mean, _ in predictions(*args)))
-    report = br.reconcile(RIDGE, frame, seed=0)
-    assert report.verdict == "disagree" and set(report.table.comparison[report.table.status == "failed"]) == {
-        "predictions"
-    }
+    report = br.reconcile(br.Linear(), (X, X @ [1, 2, 3] + rng.normal(size=50_000)), seed=0)
+    assert report.verdict == "agree" and "loo is skipped. With 50,000 rows" in repr(report)
 
 
 def test_a_banana_rejects_plain_laplace(rng):
@@ -140,56 +101,6 @@ def test_a_poor_approximation_is_told_from_a_different_model(frame, monkeypatch)
         br.fit(model, frame[::6])
     report = br.reconcile(model, frame[::6], seed=0)
     assert report.verdict == "disagree" and "same model, but the approximation is poor" in report.reasons[0]
-
-
-@pytest.fixture
-def gaussian(frame):
-    return br.fit(br.Linear("y ~ x + t", sigma=1), frame)
-
-
-def exact_draws(fit, rng, correlation=0.0, cov=None):
-    white = signal.lfilter([(1 - correlation**2) ** 0.5], [1, -correlation], rng.normal(size=(3, 4, 1100)))[..., 100:]
-    values = np.einsum("ij,jcd->icd", np.linalg.cholesky(fit.cov if cov is None else cov), white)
-    return {name: fit.coef[name] + column for name, column in zip(fit.coef.index, values)}
-
-
-@pytest.mark.parametrize("fault", ["mean", "larger sd", "smaller sd", "correlation"])
-def test_check_catches_small_faults(gaussian, rng, fault):
-    mean, sd = gaussian.summary().loc["x", ["mean", "sd"]]
-    caught = 0
-    for _ in range(100):
-        sample = exact_draws(gaussian, rng, cov=np.diag(np.diag(gaussian.cov)) if fault == "correlation" else None)
-        sample["x"] = (
-            mean
-            + (sample["x"] - mean) * {"larger sd": 1.1, "smaller sd": 0.9}.get(fault, 1)
-            + 0.15 * sd * (fault == "mean")
-        )
-        caught += br.check(gaussian, sample).verdict == "disagree"
-    assert caught >= 99
-
-
-def test_check_does_not_cry_wolf(gaussian, rng):
-    verdicts = [
-        br.check(gaussian, exact_draws(gaussian, rng, correlation)).verdict for correlation in (0, 0.6, -0.3) * 50
-    ]
-    assert set(verdicts) == {"agree"}
-
-
-def test_poor_draws_are_inconclusive(gaussian, rng):
-    good = exact_draws(gaussian, rng)
-    apart = good | {"x": good["x"] + np.c_[[0, 0, 0, 0.3]]}
-    diverged = gaussian.to_arviz(seed=0)
-    diverged["sample_stats"] = diverged.posterior.dataset.assign(diverging=diverged.posterior.draw == 3)[["diverging"]]
-    for sample, reason in (
-        (exact_draws(gaussian, rng, 0.97), "effective"),
-        (apart, "chains differ"),
-        (diverged, "diverged"),
-        ({k: v[:, :3] for k, v in good.items()}, "effective"),
-    ):
-        report = br.check(gaussian, sample)
-        assert report.verdict == "inconclusive" and reason in " ".join(report.reasons)
-    with pytest.raises(br.InputError, match="lack 't'"):
-        br.check(gaussian, {"Intercept": good["x"], "x": good["x"]})
 
 
 def test_an_unconverged_sample_shows_it(frame):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.linear.loo import leave_one_out
@@ -22,7 +23,7 @@ def exact_loo(route: LinearPosterior, rows: Rows) -> Any:
     within, without = leave_one_out(route, rows)
     return ELPDDataLOO(
         elpd=float(without.sum()),
-        se=float(np.sqrt(len(rows) * without.var())),
+        se=float(np.sqrt(len(rows) * without.var(ddof=1))) if len(rows) > 1 else 0.0,
         p=float((within - without).sum()),
         n_samples=0,
         n_data_points=len(rows),
@@ -30,6 +31,33 @@ def exact_loo(route: LinearPosterior, rows: Rows) -> Any:
         warning=False,
         good_k=None,
         elpd_i=xr.DataArray(without, {"obs": np.arange(len(rows))}, "obs"),
+    )
+
+
+def smoothed_weights(log_likelihood: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    """PSIS for each row of an array of rows by draws: the normalised log weights, and their Pareto shape."""
+    from arviz_stats.base import array_stats
+
+    # ArviZ refuses weights that have no tail, as at the origin of a curve whose σ is known.
+    has_tail = np.quantile(log_likelihood, 0.02, axis=1) > log_likelihood.min(axis=1)
+    log_weights, shape = special.log_softmax(-log_likelihood, axis=1), np.zeros(len(log_likelihood))
+    if has_tail.any():
+        log_weights[has_tail], shape[has_tail] = array_stats.psislw(log_likelihood[has_tail], efficiency)
+    return log_weights, shape
+
+
+def psis_loo(tree: Any) -> Any:
+    import arviz as az
+
+    log_likelihood = tree["log_likelihood"]["y"].transpose("obs", "chain", "draw")
+    by_row = log_likelihood.to_numpy().reshape(len(log_likelihood), -1)
+    effective = az.ess(tree["posterior"].dataset, method="mean").to_stacked_array("parameter", []).mean()
+    log_weights, shape = smoothed_weights(by_row, float(effective) / by_row.shape[1])
+    return az.loo(
+        tree,
+        pointwise=True,
+        log_weights=log_likelihood.copy(data=log_weights.reshape(log_likelihood.shape)),
+        pareto_k=log_likelihood.isel(chain=0, draw=0, drop=True).copy(data=shape),
     )
 
 

@@ -24,6 +24,7 @@ from bayesreg.optimise.methods import Method
 from bayesreg.results.route import Marginals, Mode
 from bayesreg.results.tables import Page, name_index, rows_used, shortened, to_precision
 from bayesreg.results.trace import Trace
+from bayesreg.twin.backend import pytensor_in_double
 
 
 @dataclass(repr=False, eq=False)
@@ -142,12 +143,18 @@ def _curve_values(mode: Mode, rows: Rows) -> np.ndarray:
         return curve_at(mode.model, rows.X).values(mode.values[: len(mode.model.names)])  # type: ignore[arg-type]
 
 
+def _by_pymc(problem: LinearProblem | CurveProblem, priors: bool) -> Mode:
+    problem.require_twin_mode(priors)
+    with pytensor_in_double():
+        return problem.twin_mode(priors)
+
+
 def _linear_estimate(problem: LinearProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
     mode, given = problem.conditional_mode(priors)
     errors = None if priors else standard_errors(mode, given)
     function, trace, summary = partial(fitted_values, given), None, problem.origin.summary
     if via == "pymc":
-        mode = problem.twin_mode(priors)
+        mode = _by_pymc(problem, priors)
     elif via is not None:
         rows, names = problem.dataset.rows, list(mode.model.names)
         trace = minimise(linear_objective(given, rows, mode.sigma), np.zeros(len(names)), via, max_steps, names)
@@ -166,7 +173,7 @@ def _curve_estimate(problem: CurveProblem, priors: bool, via: Any, max_steps: in
     elif problem.starts > 1:
         raise InputError("Several starts need via=None.")
     elif via == "pymc":
-        found = [curve_modes.examine(fit, problem.twin_mode(priors).values[: len(fit.start)])]
+        found = [curve_modes.examine(fit, _by_pymc(problem, priors).values[: len(fit.start)])]
     else:
 
         def descend(sigma: float, theta: np.ndarray) -> np.ndarray:

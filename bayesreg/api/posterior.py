@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.api import calibration, saving
-from bayesreg.api.comparison import exact_loo
+from bayesreg.api.comparison import exact_loo, psis_loo
 from bayesreg.api.derived import SUMMARY_COLUMNS, derive
 from bayesreg.api.prediction import given_noise, prediction_table, rows_to_predict
 from bayesreg.api.problem import Origin
@@ -226,12 +226,10 @@ class Posterior(Page):
         rows = self._origin.dataset(data, "loo").rows
         if isinstance(self._route, LinearPosterior):
             return exact_loo(self._route, rows)
-        import arviz as az
-
         tree = self.to_arviz(seed=0, data=data)
         if "log_likelihood" not in tree.children:
             raise InputError(f"PSIS needs an array of draws by {len(rows):,} rows, which is too large. Use br.fit.")
-        return az.loo(tree, pointwise=True)
+        return psis_loo(tree)
 
     def update(self, more: Any, *, weights: Any = None, noise_sd: Any = None) -> "Posterior":
         """A new posterior, equal to a fit of all the rows under this fit's basis and priors.

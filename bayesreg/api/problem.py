@@ -25,9 +25,12 @@ from bayesreg.model.noise import RowValues
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.resolved import Resolved, ResolvedCurve, ResolvedLinear, resolve_curve, resolve_linear
 from bayesreg.results.route import Mode, Route
+from bayesreg.results.variables import variables
 
 if TYPE_CHECKING:
-    from bayesreg.twin.draws import Sampled
+    from bayesreg.twin.compression import Compressed
+    from bayesreg.twin.nuts import Run
+    from bayesreg.twin.readable import Description
     from bayesreg.twin.target import Target
 
 
@@ -109,16 +112,29 @@ class Problem:
         """The model that PyMC is given: conditioned on any "evidence" values, or with no priors."""
         return self.resolved if priors else self.resolved.likelihood_only()
 
+    def description(self) -> "Description":
+        """What the readable PyMC model is built from."""
+        from bayesreg.twin.readable import Description
+
+        dataset, levels = self.dataset, self.origin.summary.levels or ()
+        return Description(
+            self.model, dataset.basis, dataset.rows, variables(self.for_twin()), levels, self.chosen_scales()
+        )
+
     def sampling_target(self) -> "Target":
         raise NotImplementedError
 
     def direct_mode(self, priors: bool) -> Mode:
         raise NotImplementedError
 
+    def require_twin_mode(self, priors: bool) -> None:
+        """Refuse an optimum that PyMC's density does not have, such as one at σ = 0."""
+        raise NotImplementedError
+
     def twin_mode(self, priors: bool, near: np.ndarray | None = None) -> Mode:
         raise NotImplementedError
 
-    def sample(self, target: "Target", draws: int, chains: int, seed: int | None, progress: bool | None) -> "Sampled":
+    def sample(self, target: "Target", draws: int, chains: int, seed: int | None, progress: bool | None) -> "Run":
         from bayesreg.twin.nuts import sample_target
 
         return sample_target(self.resolved, target, self.chosen_scales(), draws, chains, seed, progress)
@@ -151,7 +167,7 @@ class LinearProblem(Problem):
         return self.resolved.conditioned(self.chosen_scales()) if priors else self.resolved.likelihood_only()
 
     @cached_property
-    def compressed(self) -> Any:
+    def compressed(self) -> "Compressed":
         from bayesreg.twin.compression import compress
 
         return compress(self.resolved, self.dataset.rows)
@@ -160,7 +176,6 @@ class LinearProblem(Problem):
         heavy_rays(Form(self.origin.summary, self.resolved))
 
     def sampling_target(self) -> "Target":
-        self.require_proper()
         from bayesreg.twin.linear import linear_target
 
         return linear_target(self.for_twin(), self.compressed, for_sampling=True)
@@ -171,12 +186,13 @@ class LinearProblem(Problem):
     def direct_mode(self, priors: bool) -> Mode:
         return self.conditional_mode(priors)[0]
 
+    def require_twin_mode(self, priors: bool) -> None:
+        require_mode(Form(self.origin.summary, self.for_twin(priors)), noise_may_vanish=False)
+
     def twin_mode(self, priors: bool, near: np.ndarray | None = None) -> Mode:
         from bayesreg.twin.linear import linear_mode
 
-        model = self.for_twin(priors)
-        require_mode(Form(self.origin.summary, model), noise_may_vanish=False)
-        return linear_mode(model, self.compressed)
+        return linear_mode(self.for_twin(priors), self.compressed)
 
 
 class CurveProblem(Problem):
@@ -210,19 +226,23 @@ class CurveProblem(Problem):
         from bayesreg.twin.curve import curve_target
 
         return curve_target(
-            self.resolved, self.dataset.rows, mode.theta, for_sampling=True, is_bent=not laplace.is_confirmed
+            self.description(), self.resolved, mode.theta, for_sampling=True, is_bent=not laplace.is_confirmed
         )
 
     def direct_mode(self, priors: bool) -> Mode:
         fit = self.curve_fit(priors)
         return curve_modes.find_modes(fit, self.starts)[0].as_mode(fit)
 
+    def require_twin_mode(self, priors: bool) -> None:
+        curve_modes.require_start(self.curve_fit(priors))
+
     def twin_mode(self, priors: bool, near: np.ndarray | None = None) -> Mode:
         from bayesreg.twin.curve import curve_mode
 
-        fit = self.curve_fit(priors)
-        curve_modes.require_start(fit)
-        return curve_mode(fit.model, fit.rows, fit.start if near is None else near, is_near=near is not None)
+        fit, description = self.curve_fit(priors), self.description()
+        if not priors:
+            description = description._replace(model=self.model.likelihood_only())
+        return curve_mode(description, fit.model, fit.start if near is None else near, is_near=near is not None)
 
 
 def pose(model: Any, data: Any, starts: int = 1, in_memory: bool = False) -> LinearProblem | CurveProblem:

@@ -5,11 +5,12 @@ from typing import Any
 
 from bayesreg.api.estimate import Estimate, check_via, estimate
 from bayesreg.api.posterior import Posterior
-from bayesreg.api.problem import CurveProblem, pose
+from bayesreg.api.problem import CurveProblem, LinearProblem, pose
 from bayesreg.arguments import count, seed_or_none
 from bayesreg.data.dataset import Model
 from bayesreg.errors import ConvergenceError, ConvergenceWarning
 from bayesreg.optimise.methods import Method
+from bayesreg.twin.backend import pytensor_in_double
 
 MAX_STARTS = 10_000
 MAX_DRAWS = 10_000_000
@@ -96,15 +97,20 @@ def to_pymc(model: Model, data: Any) -> Any:
     """
     problem = pose(model, data, in_memory=True)
     problem.require_proper()
-    from bayesreg.twin.readable import readable_model
+    with pytensor_in_double():
+        from bayesreg.twin.readable import readable_model
 
-    return readable_model(problem.for_twin(), problem.dataset.rows)
+        return readable_model(problem.description())
 
 
-def pose_for_sampling(model: Model, data: Any, draws: int, chains: int, seed: int | None) -> Any:
+def pose_for_sampling(
+    model: Model, data: Any, draws: int, chains: int, seed: int | None
+) -> LinearProblem | CurveProblem:
     count(count(draws, "draws") * count(chains, "chains", most=1000), "draws × chains", most=MAX_DRAWS)
     seed_or_none(seed)
-    return pose(model, data, in_memory=True)
+    problem = pose(model, data, in_memory=True)
+    problem.require_proper()
+    return problem
 
 
 def sample(
@@ -138,7 +144,8 @@ def sample(
         If transitions diverge or the chains differ, even with careful tuning. Its `trace` is the DataTree.
     """
     problem = pose_for_sampling(model, data, draws, chains, seed)
-    route = problem.sample(problem.sampling_target(), draws, chains, seed, progress)
+    with pytensor_in_double():
+        route = problem.sample(problem.sampling_target(), draws, chains, seed, progress).sampled
     posterior, problems = Posterior(problem.origin, route), " ".join(route.diagnostics.problems)
     if route.diagnostics.has_failed:
         message = f"The sample has not converged. {problems} Try more draws or firmer priors, or use br.fit."

@@ -150,5 +150,5 @@ def array_rows(
     else:
         rows.check_finite = partial(_checked, Rows(matrix, y, index=index), basis.columns, False)
     if noise and rows.weights is not None:
-        rows.weights = precision_weights(noise[0], rows.weights, rows.labels)
+        rows.given_noise, rows.weights = rows.weights, precision_weights(noise[0], rows.weights, rows.labels)
     return basis, rows

@@ -259,11 +259,12 @@ class FormulaBasis:
                 for values in combination[-2::-1]:
                     slot *= values
         y = self.numbers(self.formula.response.node, columns) if fitting else np.broadcast_to(0.0, n)
-        weights = None
+        weights = given_noise = None
         if self.noise and fitting:
-            weights = precision_weights(self.noise[0], columns.values[self.noise[1]], columns.index)
+            given_noise = columns.values[self.noise[1]]
+            weights = precision_weights(self.noise[0], given_noise, columns.index)
         groups = columns.labels[self.group].in_use() if self.group else None
-        return Rows(X, y, weights, groups, columns.index, columns.kept)
+        return Rows(X, y, weights, groups, columns.index, columns.kept, given_noise)
 
 
 def _outside_units(node: Node) -> set[str]:

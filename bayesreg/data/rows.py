@@ -14,7 +14,10 @@ from bayesreg.errors import InputError
 
 @dataclass(slots=True)
 class Rows:
-    """`X` has no intercept column. `kept` marks these rows among the input's, if some were left out."""
+    """`X` has no intercept column. `kept` marks these rows among the input's, if some were left out.
+
+    `weights` are precisions. `given_noise` holds the user's own weights or noise sds, from which they were made.
+    """
 
     X: np.ndarray
     y: np.ndarray
@@ -22,6 +25,7 @@ class Rows:
     groups: Labels | None = None
     index: pd.Index | None = None
     kept: np.ndarray | None = None
+    given_noise: np.ndarray | None = None
     # Arrays are checked for NaN only if their cross-products are not finite, which saves a pass.
     check_finite: Callable[[], Any] | None = None
 
@@ -49,6 +53,7 @@ class Rows:
             groups=None if self.groups is None else self.groups.take(rows),
             index=None if self.index is None else self.index[rows],
             kept=None,
+            given_noise=None if self.given_noise is None else self.given_noise[rows],
         )
 
 

@@ -1,10 +1,12 @@
 """The description of a model that is non-linear in its parameters."""
 
+import copy
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 from bayesreg.arguments import number
 from bayesreg.errors import InputError, brief, listing, suggestion
@@ -12,7 +14,7 @@ from bayesreg.model import expression as trees
 from bayesreg.model.formula import parse_response, split_sides
 from bayesreg.model.linear import FLAT, NamedPriors
 from bayesreg.model.noise import DEFAULT_SIGMA, NoiseModel
-from bayesreg.model.priors import Jeffreys, Normal, Prior, describe
+from bayesreg.model.priors import HalfFlat, Jeffreys, Normal, Prior, ScalePrior, describe
 from bayesreg.model.tracing import trace
 
 MAX_PARAMETERS = 200
@@ -133,6 +135,16 @@ class Nonlinear(NoiseModel):
 
     def prior(self, name: str) -> Prior:
         return self.priors.get(name, FLAT)
+
+    def likelihood_only(self) -> Self:
+        """The same model with each prior flat within its bounds, so that its mode is the MLE."""
+        flat: dict[str, Prior] = {}
+        for name, prior in self.priors.items():
+            lower, upper = prior.support
+            flat[name] = prior if upper < math.inf else HalfFlat() if lower == 0 else FLAT
+        changed = copy.copy(self)
+        changed._set(priors=NamedPriors(flat), sigma=HalfFlat() if isinstance(self.sigma, ScalePrior) else self.sigma)
+        return changed
 
     def formula_for(self, inputs: list[str]) -> str:
         """The model as text. A function's is found by tracing it on the named inputs."""

@@ -26,6 +26,22 @@ def coefficient_label(column: str, group: str | None = None) -> str:
     return f"`{column}`" if taken else column
 
 
+def coef_sd_name(key: object, n_unknown: int) -> str:
+    """The name of the unknown sd of the prior under this key, given how many priors have one."""
+    if n_unknown == 1:
+        return "coef_sd"
+    return f"coef_sd[{', '.join(key) if isinstance(key, tuple) else key}]"
+
+
+def group_sd_name(group: str) -> str:
+    return "`coef`_sd" if group == "coef" else f"{group}_sd"
+
+
+def plain_spelling(label: str) -> str:
+    """A term's or a column's name, without the differences of spacing and quoting that a user may type."""
+    return label.replace(" ", "").replace("`", "").replace('"', "'")
+
+
 class NormalBlock(NamedTuple):
     """Coefficients with one normal prior, whose sd is multiplied by `scale`, and by σ if `relative`.
 
@@ -183,18 +199,14 @@ def _block(prior: Normal, columns: np.ndarray, names: Sequence[str], scale: str 
 def _columns_by_key(keys: Any, columns: Sequence[str], terms: Sequence[str]) -> list[int]:
     found: list[int] = []
     for key in keys if isinstance(keys, tuple) else (keys,):
-        wanted = _spelling(str(key))
+        wanted = plain_spelling(str(key))
         matches = [i for i, pair in enumerate(zip(columns, terms)) if key in pair]
-        matches = matches or [i for i, pair in enumerate(zip(columns, terms)) if wanted in map(_spelling, pair)]
+        matches = matches or [i for i, pair in enumerate(zip(columns, terms)) if wanted in map(plain_spelling, pair)]
         if not matches:
             hint = "Give its prior as intercept=…" if key == "Intercept" else suggestion(key, [*terms, *columns])
             raise InputError(f"coef has a prior for {key!r}, which is not one of its terms or columns. {hint}")
         found += matches
     return found
-
-
-def _spelling(label: str) -> str:
-    return label.replace(" ", "").replace("`", "").replace('"', "'")
 
 
 def resolve_linear(
@@ -241,18 +253,18 @@ def _lay_out(
     elif columns:
         covered.append(("coef", coef, np.arange(intercept, len(names))))
     normals = [entry for entry in covered if isinstance(entry[1], Normal)]
-    several = sum(prior.has_unknown_sd for _, prior, _ in normals) > 1
+    n_unknown = sum(prior.has_unknown_sd for _, prior, _ in normals)
     scales: dict[str, Scale] = {"sigma": sigma or 1.0}
     blocks = []
     for key, prior, indices in normals:
         scale = None
         if prior.has_unknown_sd:
-            scale = f"coef_sd[{', '.join(key) if isinstance(key, tuple) else key}]" if several else "coef_sd"
+            scale = coef_sd_name(key, n_unknown)
             scales[scale] = prior.sd
         blocks.append(_block(prior, indices, names, scale))
     group_scale = None
     if group is not None and not isinstance(group_sd, Flat):
-        group_scale = "`coef`_sd" if group == "coef" else f"{group}_sd"
+        group_scale = group_sd_name(group)
         scales[group_scale] = group_sd
     resolved = ResolvedLinear(names, scales, intercept, tuple(blocks), group, group_scale)
     if len(resolved.reported_scales) > MAX_SCALES:

@@ -82,14 +82,15 @@ def densities(report: Report, names: Sequence[str] | None = None, ax: Any = None
 def distances(report: Report, ax: Axes | None = None) -> Axes:
     """Each comparison's distance as a share of what is allowed. Past 1, it has failed."""
     _chosen(report, None)
-    table = report.table[report.table.status != "skipped"]
+    table = report.table[report.table.allowed.notna()]
     kinds = list(dict.fromkeys(table.comparison))
     ratio = (table.distance / table.allowed).fillna(np.inf).clip(_SMALLEST_RATIO, 1 / _SMALLEST_RATIO)
     height = table.comparison.map(kinds.index) + np.random.default_rng(0).uniform(-0.22, 0.22, len(table))
     with canvas(ax, (6.4, 1.4 + 0.3 * len(kinds))) as ax:
         for status, color, marker, label in (
-            ("ok", COLORS[0], "o", "within"),
-            ("failed", COLORS[1], "X", "beyond"),
+            ("ok", COLORS[0], "o", "within the limit"),
+            ("unresolved", GREY, "s", "unresolved"),
+            ("failed", COLORS[1], "X", "beyond the limit"),
         ):
             if (own := table.status == status).any():
                 ax.scatter(
@@ -100,7 +101,7 @@ def distances(report: Report, ax: Axes | None = None) -> Axes:
                     marker=marker,
                     alpha=0.7,
                     linewidths=0,
-                    label=f"{own.sum()} {label} the limit",
+                    label=f"{own.sum()} {label}",
                 )
         ax.axvline(1, color=INK, linewidth=1)
         ax.set_xscale("log")
@@ -113,7 +114,7 @@ def distances(report: Report, ax: Axes | None = None) -> Axes:
         )
         ax.set_yticks(range(len(kinds)), kinds)
         ax.grid(axis="y", color=GREY, alpha=0.2)
-        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0)
     return ax
 
 

@@ -2,22 +2,28 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from bayesreg.api.problem import CurveProblem, LinearProblem
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.errors import ConvergenceError, InputError
-from bayesreg.reconciliation.report import Comparison
+from bayesreg.reconciliation.comparison import Comparison, first_sentence, high_or_low
 from bayesreg.results.route import Route, summarise
 from bayesreg.twin.readable import log_densities
 from bayesreg.twin.target import Target
 
 _EPS = np.finfo(float).eps
 _POINTS = 6
-# A quadrature's normalising constant is good to about 1e-9, and some of PyMC's constants are single precision.
+# Some of PyMC's constants are single precision.
 _CONSTANT_TOLERANCE = 1e-6
+# Rounding may excuse a larger gap, but it would then hide a prior that is off by 0.1%.
+_MEANINGFUL_LOG_GAP = 2e-4
+_MEANINGFUL_SHIFT = 0.01
+_TOO_MUCH_ROUNDING = (
+    "Rounding is too large here to tell whether the two sides are the same model. Subtract a round number from a "
+    "response or a predictor that is far from zero, and use poly(x, 3) in place of raw powers."
+)
 
 
 class ExactChecks:
@@ -51,55 +57,94 @@ class ExactChecks:
             points[::2, :size] += 2 * (points[::2, :size] - self.median[:size])
         return points
 
+    def _direct_log_joint(self, points: np.ndarray) -> np.ndarray:
+        """log p(y, parameters). The normaliser cancels here, and is tested with the draws."""
+        problem, route = self.problem, self.route
+        if isinstance(problem, CurveProblem):
+            theta, sigma = points[:, : len(route.model.names)], route.scale_draws("sigma", points)
+            return problem.curve_fit(priors=True).log_joint(theta, sigma)
+        return problem.posterior().log_density(points) + problem.posterior().log_normaliser
+
+    @property
+    def log_rounding(self) -> float:
+        """What rounding can do to a log density near the peak."""
+        return self._tolerance(self.median[None], np.zeros(1))
+
     def densities(self, target: Target) -> Iterator[Comparison]:
-        problem, route, points = self.problem, self.route, self._scattered()
+        points = self._scattered()
         probes = self.rng.standard_normal((_POINTS // 2 if target.plain else 0, target.size))
         extra = np.tile(self.median, (len(probes), 1))
         extra[:, self.free] = target.parameters(probes)
-        every = log_densities(problem.for_twin(), problem.dataset.rows, np.vstack([points, extra])[:, self.free])
-        twin, by_row = every[:_POINTS], every[_POINTS:]
-        if isinstance(route, LinearPosterior):
-            direct, constant = route.log_density(points), route.log_normaliser
-        else:
-            fit = problem.curve_fit(priors=True)  # type: ignore[union-attr]
-            direct, constant = (
-                fit.log_joint(points[:, : len(route.model.names)], route.scale_draws("sigma", points)),
-                0.0,
-            )
-            defined = np.isfinite(direct) | np.isfinite(twin)
-            points, direct, twin = points[defined], direct[defined], twin[defined]
+        every = log_densities(self.problem.description(), np.vstack([points, extra])[:, self.free])
+        direct, twin, by_row = self._direct_log_joint(points), every[:_POINTS], every[_POINTS:]
+        # Laplace's draws may fall where the curve is undefined.
+        defined = np.isfinite(direct) | np.isfinite(twin)
+        points, direct, twin = points[defined], direct[defined], twin[defined]
         allowed = self._tolerance(points, twin)
-        yield _constant_gap("log density", direct, twin, allowed)
-        found = float(np.mean(twin - direct))
-        name = "log evidence" if isinstance(route, LinearPosterior) and not route.model.improper_priors else "constant"
-        yield Comparison(1, name, "the model", constant, found, abs(found - constant), allowed + _CONSTANT_TOLERANCE)
+        yield _same_shape("log density", "the direct log density", direct, twin, allowed)
+        gap = float(np.mean(direct - twin))
+        yield (
+            Comparison(
+                1, "constant", "the log density", direct.mean(), twin.mean(), abs(gap), allowed + _CONSTANT_TOLERANCE
+            )
+            .judged(f"Beside PyMC's, the direct log density is {abs(gap):.3g} {high_or_low(gap)}.")
+            .doubted_past(_MEANINGFUL_LOG_GAP, _TOO_MUCH_ROUNDING)
+        )
         if target.plain:
             density = target.plain()
             compressed = np.array([density(probe)[0] for probe in probes])
-            yield _constant_gap("compressed density", by_row, compressed, self._tolerance(extra, by_row))
+            allowed = self._tolerance(extra, by_row)
+            yield _same_shape("compressed density", "the log density that NUTS runs on", compressed, by_row, allowed)
 
     def optimum(self, label: str, priors: bool) -> Iterator[Comparison]:
-        spread: dict[str, Any] = dict(zip(self.names, self.spread))
+        """Skipped only if the optimum does not exist. One that a side fails to find is unresolved."""
+        blank = Comparison(1, label, "")
         try:
             direct = self.problem.direct_mode(priors)
-            near = None
-            if isinstance(self.problem, CurveProblem):
-                # In the same basin, but far enough off that PyMC has to find the peak for itself.
-                size = len(direct.model.names)
-                near = direct.values[:size] + 0.2 * (self.route.draws(1, self.rng)[0, :size] - direct.values[:size])
+            self.problem.require_twin_mode(priors)
+        except InputError as error:
+            yield blank.skipped(first_sentence(error))
+            return
+        except ConvergenceError as error:
+            yield blank.unresolved(f"The direct side could not find the {label}. {first_sentence(error)}")
+            return
+        near = None
+        if isinstance(self.problem, CurveProblem):
+            # In the same basin, but far enough off that PyMC has to find the peak for itself.
+            size = len(direct.model.names)
+            near = direct.values[:size] + 0.2 * (self.route.draws(1, self.rng)[0, :size] - direct.values[:size])
+        try:
             twin = self.problem.twin_mode(priors, near)
         except (InputError, ConvergenceError) as error:
-            yield Comparison(1, label, "", note=str(error).split(". ")[0].rstrip(".") + ".")
+            yield blank.unresolved(f"PyMC could not find the {label}. {first_sentence(error)}")
             return
-        rounding = 100 * float(self._rounding(self.median[None])[0])
+        allowed = 1e-6 + 100 * float(self._rounding(self.median[None])[0])
+        position = {name: at for at, name in enumerate(self.names)}
         for name, one, other in zip(direct.model.parameter_names, direct.values, twin.values):
+            spread, median = self.spread[position[name]], self.median[position[name]]
             # A scale that the evidence fixed, or a coefficient that it switched off, has no range to speak of.
-            unit = spread[name] if spread[name] > 1e-4 * abs(one - self.median[self.names.index(name)]) else abs(one)
-            yield Comparison(1, label, name, one, other, abs(one - other) / (unit or 1), 1e-6 + rounding)
+            unit = spread if spread > 1e-4 * abs(one - median) else abs(one)
+            yield (
+                Comparison(1, label, name, one, other, abs(one - other) / (unit or 1), allowed)
+                .judged(
+                    f"Beside PyMC's, the direct {label} of {name} is {abs(one - other):.3g} {high_or_low(one - other)}."
+                )
+                .doubted_past(_MEANINGFUL_SHIFT, _TOO_MUCH_ROUNDING)
+            )
 
 
-def _constant_gap(label: str, one: np.ndarray, other: np.ndarray, allowed: float) -> Comparison:
-    """The two should differ by a constant, so compare their rise between the two points that agree least."""
-    low, high = np.argmin(other - one), np.argmax(other - one)
-    rises = one[high] - one[low], other[high] - other[low]
-    return Comparison(1, label, f"{len(one)} points", *rises, float(np.ptp(other - one)), allowed)
+def _same_shape(label: str, subject: str, own: np.ndarray, by_row: np.ndarray, allowed: float) -> Comparison:
+    """Two log densities should differ by a constant, so compare their rise between the points that agree least."""
+    ends = np.argmin(by_row - own), np.argmax(by_row - own)
+    low, high = sorted(ends, key=lambda at: by_row[at])
+    rise, expected = own[high] - own[low], by_row[high] - by_row[low]
+    gap = float(np.ptp(by_row - own))
+    finding = (
+        f"Between two points, {subject} rises by {gap:.3g} {'more' if rise > expected else 'less'} than that of "
+        f"the PyMC model, where {allowed:.2g} is allowed."
+    )
+    return (
+        Comparison(1, label, f"{len(own)} points", rise, expected, gap, allowed)
+        .judged(finding)
+        .doubted_past(_MEANINGFUL_LOG_GAP, _TOO_MUCH_ROUNDING)
+    )

@@ -1,32 +1,24 @@
 """The outcome of a reconciliation."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.api.posterior import Posterior
+from bayesreg.reconciliation.comparison import Comparison
 from bayesreg.results.tables import Page
 
-
-class Comparison(NamedTuple):
-    """One check. At level 2 the values are of normal scores, and the distance is in Monte Carlo errors."""
-
-    level: int
-    comparison: str
-    quantity: str
-    direct: float = math.nan
-    twin: float = math.nan
-    distance: float = math.nan
-    allowed: float = math.nan
-    note: str = ""
-
-    @property
-    def status(self) -> str:
-        return "skipped" if self.note else "ok" if self.distance <= self.allowed else "failed"
+_MOST_FINDINGS = 5
+# What the failure of each comparison means. For any other, the draws do not follow the posterior.
+_MEANINGS = {
+    **dict.fromkeys(("log density", "constant", "compressed density"), "The two sides are different models."),
+    **dict.fromkeys(("MLE", "MAP"), "The two sides find different optima."),
+    **dict.fromkeys(("summary", "cov", "predict"), "A printed result does not follow from the direct posterior."),
+    **dict.fromkeys(("evidence score", "evidence peak"), 'The "evidence" values do not maximise the evidence.'),
+    **dict.fromkeys(("log evidence", "loo"), "The two sides score the model differently."),
+}
 
 
 @dataclass(repr=False, eq=False)
@@ -38,7 +30,7 @@ class Report(Page):
     verdict : "agree", "disagree" or "inconclusive"
     table : DataFrame
         One row for each comparison: the `direct` value, the `twin`'s, their `distance`, what is `allowed`,
-        and its `status`.
+        and its `status`, which is "ok", "failed", "unresolved" or "skipped". The `note` explains any but "ok".
     reasons : list of str
     posterior : Posterior
         The direct answer.
@@ -63,30 +55,43 @@ class Report(Page):
     @property
     def worst(self) -> pd.DataFrame:
         """For each kind of comparison, how many were made, and the one that came nearest to failing."""
+        severity = self.table.status.map({"skipped": 0, "ok": 1, "unresolved": 2, "failed": 3})
         table = self.table.assign(ratio=(self.table.distance / self.table.allowed).fillna(-1))
-        groups = table.groupby("comparison", sort=False)
-        return table.loc[groups.ratio.idxmax()].assign(count=groups.size().to_numpy())
+        ranked = table.iloc[np.lexsort([table.ratio, severity])]
+        last = ranked.drop_duplicates("comparison", keep="last").set_index("comparison", drop=False)
+        counts = table.groupby("comparison", sort=False).size()
+        return last.loc[counts.index].assign(count=counts).reset_index(drop=True)
 
     def page(self) -> tuple[str, list[str], list[list[str]], list[str]]:
         cells = [["comparison", "count", "worst", "distance", "allowed", "status"]]
         for row in self.worst.to_dict("records"):
-            numbers = (
-                ["", "", "", ""]
-                if row["note"]
-                else [str(row["count"]), row["quantity"], f"{row['distance']:.2g}", f"{row['allowed']:.2g}"]
-            )
+            numbers = ["", "", "", ""]
+            if not np.isnan(row["allowed"]):
+                numbers = [str(row["count"]), row["quantity"], f"{row['distance']:.2g}", f"{row['allowed']:.2g}"]
             cells.append([row["comparison"], *numbers, row["status"]])
         return f"Verdict: {self.verdict}", [], cells, self.reasons
 
 
-def _failures(comparisons: list[Comparison], level: int) -> list[str]:
-    failed = [c for c in comparisons if c.level == level and c.status == "failed"]
-    failed.sort(key=lambda c: -np.nan_to_num(c.distance / c.allowed, nan=np.inf))
-    lines = [
-        f"{c.comparison} of {c.quantity}: off by {c.distance:.3g}, where {c.allowed:.3g} is allowed."
-        for c in failed[:5]
-    ]
-    return lines + [f"{len(failed) - 5} more comparisons failed."] * (len(failed) > 5)
+def _meaning(failure: Comparison, posterior: Posterior, comparisons: list[Comparison]) -> str:
+    if failure.comparison in _MEANINGS:
+        return _MEANINGS[failure.comparison]
+    if posterior.method not in ("laplace", "importance"):
+        return "The draws do not follow the direct posterior."
+    if any(other.comparison == "log density" and other.status == "ok" for other in comparisons):
+        return "The two sides are the same model, but the approximation is poor here: use br.sample."
+    return "Either the approximation is poor here, or the draws are of another model."
+
+
+def _findings(posterior: Posterior, comparisons: list[Comparison]) -> list[str]:
+    """What the first failure means, and the worst findings of that kind. The later kinds mostly follow from it."""
+    failed = [comparison for comparison in comparisons if comparison.status == "failed"]
+    meanings = {c.comparison: _meaning(c, posterior, comparisons) for c in {c.comparison: c for c in failed}.values()}
+    first = meanings[failed[0].comparison]
+    alike = [comparison for comparison in failed if meanings[comparison.comparison] == first]
+    alike.sort(key=lambda comparison: -np.nan_to_num(comparison.distance / comparison.allowed, nan=np.inf))
+    notes = list(dict.fromkeys(comparison.note for comparison in alike if comparison.note))
+    total = f"In all, {len(failed):,} of {len(comparisons):,} comparisons failed, in {', '.join(meanings)}."
+    return [first, *notes[:_MOST_FINDINGS], total]
 
 
 def conclude(
@@ -96,27 +101,14 @@ def conclude(
     problems: list[str],
     notes: Iterable[str] = (),
 ) -> Report:
-    """`problems` are those of the draws, which then prove nothing either way."""
-    exact, sampled = _failures(comparisons, 1), _failures(comparisons, 2)
-    if exact:
-        verdict, reasons = "disagree", ["The two sides are different models.", *exact]
-    elif problems:
-        verdict, reasons = "inconclusive", problems
-    elif sampled:
-        cause = "The draws do not follow the direct posterior."
-        if posterior.method in ("laplace", "importance"):
-            same = any(comparison.level == 1 for comparison in comparisons)
-            cause = (
-                "The two sides are the same model, but the approximation is poor here: use br.sample."
-                if same
-                else "Either the approximation is poor here, or the draws are of another model."
-            )
-        verdict, reasons = "disagree", [cause, *sampled]
+    """`comparisons` run from causes to their effects. Draws that have `problems` cannot show agreement."""
+    statuses = [comparison.status for comparison in comparisons]
+    doubts = [*problems, *dict.fromkeys(c.note for c in comparisons if c.status == "unresolved")]
+    if "failed" in statuses:
+        verdict, reasons = "disagree", [*_findings(posterior, comparisons), *problems]
+    elif doubts:
+        verdict, reasons = "inconclusive", doubts
     else:
-        verdict, reasons = (
-            "agree",
-            [f"All {sum(not c.note for c in comparisons)} comparisons are within what is allowed."],
-        )
-    table = pd.DataFrame(comparisons).assign(status=[comparison.status for comparison in comparisons])
-    skipped = [f"{c.comparison} is skipped. {c.note}" for c in comparisons if c.note]
-    return Report(verdict, table, [*reasons, *notes, *skipped], posterior, draws)
+        verdict, reasons = "agree", [f"All {statuses.count('ok'):,} comparisons are within what is allowed."]
+    skipped = [f"{c.comparison} is skipped. {c.note}" for c in comparisons if c.status == "skipped"]
+    return Report(verdict, pd.DataFrame(comparisons), [*reasons, *notes, *skipped], posterior, draws)

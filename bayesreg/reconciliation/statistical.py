@@ -5,7 +5,8 @@ the posterior's shape. Dependence is compared with that of independent draws fro
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +14,23 @@ from arviz_stats.base import array_stats
 from scipy import special
 
 from bayesreg.direct.marginals import ConjugateSigma, StudentT
-from bayesreg.reconciliation.report import Comparison
+from bayesreg.reconciliation.comparison import Comparison, high_or_low
+from bayesreg.results.diagnostics import Diagnostics
 from bayesreg.results.route import Marginals, Route
 
-# The chance of a false alarm if every statistic had its nominal distribution. The promise is 1e-3.
-_FALSE_ALARMS = 1e-4
+# The chance of a false alarm in a report, if every statistic had its nominal distribution.
+_FALSE_ALARMS = 1e-5
 _TAIL = 0.05
+_TAIL_VARIANCE = _TAIL * (1 - _TAIL)
+_EDGE = -special.ndtri(_TAIL)
 _KNOTS = special.ndtr(np.linspace(-4, 4, 65))
 
 
 class Statistic(NamedTuple):
-    """The mean of `series` (chain, draw) should be `expected`. `reference` is that value's error, in sds."""
+    """The mean of `series` (chain, draw) should be `expected`. `reference` is that value's error, in sds.
+
+    `finding` says in words how the draws are off, and is called only if they are.
+    """
 
     comparison: str
     quantity: str
@@ -31,6 +38,7 @@ class Statistic(NamedTuple):
     expected: float
     variance: float
     reference: float
+    finding: Callable[[], str]
 
 
 def _to_scores(cdf: np.ndarray) -> np.ndarray:
@@ -52,13 +60,40 @@ def normal_scores(parts: Iterable[Marginals], values: np.ndarray) -> np.ndarray:
     return scores.reshape(values.shape)
 
 
+def _wide_or_narrow(sd: float) -> str:
+    return f"{abs(sd - 1):.0%} too {'wide' if sd > 1 else 'narrow'}"
+
+
+def _how_far_off(name: str, z: np.ndarray) -> str:
+    """The largest departure of some normal scores. A shift upsets the spread and the tails too, and is named alone."""
+    mean, sd, below, above = z.mean(), z.std(), np.mean(z < -_EDGE), np.mean(z > _EDGE)
+    # The scores are clipped, so those of distant draws understate the distance.
+    shift = "over 4" if abs(mean) > 4 else f"{abs(mean):.2g}"
+    width = "over twice too wide" if sd > 2 else _wide_or_narrow(sd)
+    departures = {
+        f"The draws of {name} are {shift} sd {high_or_low(mean)}.": abs(mean),
+        f"The draws of {name} are {width}.": abs(sd - 1) * 2**0.5,
+    }
+    if max(departures.values()) < 0.5:
+        for share, side in ((below, "below its 5%"), (above, "above its 95%")):
+            sentence = f"{share:.1%} of the draws of {name} lie {side} quantile, where 5% should."
+            departures[sentence] = abs(share - _TAIL) / _TAIL_VARIANCE**0.5 / 2
+    return max(departures, key=departures.__getitem__)
+
+
 def marginal_statistics(names: Iterable[str], scores: np.ndarray, error: float) -> Iterator[Statistic]:
-    edge = special.ndtri(_TAIL)
     for name, z in zip(names, scores):
-        yield Statistic("location", name, z, 0.0, 1.0, error)
-        yield Statistic("spread", name, z**2, 1.0, 2.0, error)
-        for side, beyond in (("lower", z < edge), ("upper", z > -edge)):
-            yield Statistic("tails", f"{name}, {side}", 1.0 * beyond, _TAIL, _TAIL * (1 - _TAIL), error)
+        finding = partial(_how_far_off, name, z)
+        yield Statistic("location", name, z, 0.0, 1.0, error, finding)
+        yield Statistic("spread", name, z**2, 1.0, 2.0, error, finding)
+        for side, beyond in (("lower", z < -_EDGE), ("upper", z > _EDGE)):
+            yield Statistic("tails", f"{name}, {side}", 1.0 * beyond, _TAIL, _TAIL_VARIANCE, error, finding)
+
+
+def statistics_of(comparison: str, names: Iterable[str], scores: np.ndarray, error: float) -> Iterator[Statistic]:
+    """The marginal statistics of quantities other than the parameters, listed under one `comparison`."""
+    for statistic in marginal_statistics(names, scores, error):
+        yield statistic._replace(comparison=comparison, quantity=f"{statistic.quantity} ({statistic.comparison})")
 
 
 def _rank_scores(reference: np.ndarray) -> np.ndarray:
@@ -79,7 +114,8 @@ def _thin_directions(values: np.ndarray, reference: np.ndarray, error: float) ->
         along = np.sort(axis @ standard)
         observed = axis @ ((values.reshape(len(values), -1) - centre) / (upper - lower))
         z = special.ndtri((np.searchsorted(along, observed) + 0.5) / (len(along) + 1)).reshape(values.shape[1:])
-        yield Statistic("dependence", f"narrow direction {rank}", z**2, 1.0, 2.0, error)
+        finding = partial(_how_far_off, "the narrow direction across the posterior's ridge", z)
+        yield Statistic("dependence", f"narrow direction {rank}", z**2, 1.0, 2.0, error, finding)
 
 
 def dependence_statistics(route: Route, used: list[int], values: np.ndarray, scores: np.ndarray) -> Iterator[Statistic]:
@@ -95,8 +131,15 @@ def dependence_statistics(route: Route, used: list[int], values: np.ndarray, sco
     values, scores, exact = values[chosen], scores[chosen], _rank_scores(reference)
     error = float(np.hypot(reference.shape[1] ** -0.5, route.error))
 
-    def against_reference(quantity: str, observed: np.ndarray, expected: np.ndarray) -> Statistic:
-        return Statistic("dependence", quantity, observed, expected.mean(), max(expected.var(), observed.var()), error)
+    def against_reference(one: str, other: str, observed: np.ndarray, expected: np.ndarray) -> Statistic:
+        def finding() -> str:
+            return (
+                f"The association of {one} with {other} is {observed.mean():z.2f} in the draws, which is "
+                f"{high_or_low(observed.mean() - expected.mean())}: it should be {expected.mean():z.2f}."
+            )
+
+        variance = max(expected.var(), observed.var())
+        return Statistic("dependence", f"{one} with {other}", observed, expected.mean(), variance, error, finding)
 
     first, second = np.triu_indices(len(names), 1)
     strongest = np.argsort(-np.abs(exact @ exact.T)[first, second])[:60]
@@ -105,19 +148,17 @@ def dependence_statistics(route: Route, used: list[int], values: np.ndarray, sco
         *itertools.combinations(range(min(len(names), 12)), 2),
     }
     for one, other in sorted(pairs):
-        yield against_reference(
-            f"{names[one]} with {names[other]}", scores[one] * scores[other], exact[one] * exact[other]
-        )
+        yield against_reference(names[one], names[other], scores[one] * scores[other], exact[one] * exact[other])
     size = len(names) - len(scales)
     for at in range(size, len(names)):
         observed, expected = ((z[:size] ** 2 - 1).mean(axis=0) * z[at] for z in (scores, exact))
-        yield against_reference(f"{names[at]} with the others' spread", observed, expected)
+        yield against_reference(names[at], "the others' spread", observed, expected)
     yield from _thin_directions(values[: min(size, 50)], reference[: min(size, 50)], error)
 
 
-def _distance(statistic: Statistic, effective: float) -> float:
+def _distance(statistic: Statistic, found: float, effective: float) -> float:
     """In standard errors, on a scale where the statistic is near normal even if it is a skewed average."""
-    found, expected = float(statistic.series.mean()), statistic.expected
+    expected = statistic.expected
     gap = found - expected
     if statistic.series.min() >= 0 and expected > 0:
         # Wilson and Hilferty's cube root suits a mean square; the power 2/3 suits a count.
@@ -126,13 +167,62 @@ def _distance(statistic: Statistic, effective: float) -> float:
     return abs(gap) / (statistic.variance * (1 / effective + statistic.reference**2)) ** 0.5
 
 
-def judge(statistics: list[Statistic]) -> list[Comparison]:
-    """Allow for autocorrelation, for the doubt in its estimate, and for the number of comparisons."""
-    series = np.array([statistic.series for statistic in statistics])
+def effective_draws(series: np.ndarray) -> np.ndarray:
+    """For the mean of each of several series of shape (chain, draw). None counts for more than independent draws."""
     with np.errstate(all="ignore"):
-        effective = np.clip(np.nan_to_num(array_stats.ess(series, method="mean"), nan=np.inf), 1, series[0].size)
-    allowed = -special.stdtrit(np.maximum(effective / 8, 3), _FALSE_ALARMS / 2 / len(statistics))
-    return [
-        Comparison(2, s.comparison, s.quantity, s.expected, float(s.series.mean()), _distance(s, own), limit)
-        for s, own, limit in zip(statistics, effective, allowed)
+        return np.clip(np.nan_to_num(array_stats.ess(series, method="mean"), nan=np.inf), 1, series[0].size)
+
+
+def allowed_errors(effective: np.ndarray | float, count: int) -> np.ndarray:
+    """The Monte Carlo errors allowed to each of `count` comparisons, given the doubt in its effective draws."""
+    return -special.stdtrit(np.maximum(effective / 8, 3), _FALSE_ALARMS / 2 / count)
+
+
+def _comparison(statistic: Statistic, found: float, effective: float, allowed: float) -> Comparison:
+    distance = _distance(statistic, found, effective)
+    row = Comparison(2, statistic.comparison, statistic.quantity, statistic.expected, found, distance, allowed)
+    return row if distance <= allowed else row.judged(statistic.finding())
+
+
+def _judge(statistics: list[Statistic]) -> list[Comparison]:
+    """For sound draws: allow for autocorrelation, for the doubt in its estimate, and for the number of comparisons."""
+    effective = effective_draws(np.array([statistic.series for statistic in statistics]))
+    allowed = allowed_errors(effective, len(statistics))
+    found = [
+        _comparison(statistic, float(statistic.series.mean()), own, limit)
+        for statistic, own, limit in zip(statistics, effective, allowed)
     ]
+    if any(row.status == "failed" and row.comparison != "dependence" for row in found):
+        # Wrong marginals upset the measures of dependence, whose findings would then mislead.
+        return [row._replace(note="") if row.comparison == "dependence" else row for row in found]
+    return found
+
+
+def _judge_gross_errors(statistics: list[Statistic], least_effective: float) -> list[Comparison]:
+    """For draws too few or too poorly mixed to trust: fail only what no lack of mixing could explain.
+
+    Each statistic is taken from the half chain that is least off. The draws count for a tenth of their
+    `least_effective` number, and for no fewer than one for each of up to four chains.
+    """
+    chains, draws = statistics[0].series.shape
+    effective, allowed = max(min(chains, 4), least_effective / 10), float(allowed_errors(np.inf, len(statistics)))
+    found = []
+    for statistic in statistics:
+        means = np.array([half.mean(axis=1) for half in np.array_split(statistic.series, min(draws, 2), axis=1)])
+        least_off = float(np.clip(statistic.expected, means.min(), means.max()))
+        found.append(_comparison(statistic, least_off, effective, allowed))
+    return found
+
+
+def compare_draws(
+    route: Route, draws: dict[str, np.ndarray], diagnostics: Diagnostics, others: Iterable[Statistic]
+) -> list[Comparison]:
+    """Test the draws of every parameter that is not fixed, together with the statistics of `others`."""
+    names = route.model.parameter_names
+    used = [at for at, name in enumerate(names) if name in draws]
+    every = np.array([draws.get(name, next(iter(draws.values()))) for name in names], dtype=float)
+    scores = normal_scores(route.parameters(), every)[used]
+    statistics = list(marginal_statistics(draws, scores, route.error))
+    if diagnostics.problems:
+        return _judge_gross_errors([*statistics, *others], diagnostics.ess)
+    return _judge([*statistics, *dependence_statistics(route, used, every[used], scores), *others])

@@ -28,13 +28,15 @@ class Marginals(Protocol):
 class Route:
     """A posterior over `model.parameter_names`.
 
-    `error` is the route's own error in a mean, in posterior sds: zero where it is exact.
+    `error` is the route's own error in a mean, in posterior sds: zero where it is exact. A direct route's
+    `log_normaliser` is the log of the integral of likelihood times prior, where an improper prior has no constant.
     """
 
     method: str
     model: Resolved
     notes: Sequence[str] = ()
     error = 0.0
+    log_normaliser: float
 
     def parameters(self) -> Iterator[Marginals]:
         """The marginals of all the parameters, in order, a few at a time."""

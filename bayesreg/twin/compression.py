@@ -15,6 +15,7 @@ class Compressed(NamedTuple):
     """Of [X y] − centre. Without groups, all the rows are one group."""
 
     n: int
+    log_weight_sum: float
     centre: np.ndarray
     scatter_root: np.ndarray
     group_weights: np.ndarray
@@ -30,6 +31,7 @@ def compress(model: ResolvedLinear, rows: Rows) -> Compressed:
     stride = n // _PIECE + 1
     centre = np.append(rows.X[::stride].mean(axis=0), rows.y[::stride].mean())
     weights = np.ones(n) if rows.weights is None else rows.weights
+    log_weight_sum = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
     codes = np.zeros(n, int) if rows.groups is None else rows.groups.codes_among(model.levels)
     size = max(_PIECE, 4 * width, len(model.levels))
     parts = [slice(start, start + size) for start in range(0, n, size)]
@@ -59,5 +61,5 @@ def compress(model: ResolvedLinear, rows: Rows) -> Compressed:
             inverse = linalg.inv(rough)
             gram = sum(white.T @ white for white in (scatter(part) @ inverse for part in parts))
             if np.linalg.cond(gram) < 100:
-                return Compressed(n, centre, linalg.cholesky(gram) @ rough, totals, means)
-    return Compressed(n, centre, _qr_root([_qr_root([scatter(part)]) for part in parts]), totals, means)
+                return Compressed(n, log_weight_sum, centre, linalg.cholesky(gram) @ rough, totals, means)
+    return Compressed(n, log_weight_sum, centre, _qr_root([_qr_root([scatter(part)]) for part in parts]), totals, means)

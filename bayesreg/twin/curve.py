@@ -1,6 +1,5 @@
 """A non-linear model's PyMC density, whitened at its mode."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,13 @@ import pytensor.tensor as pt
 from bayesreg.data.rows import Rows
 from bayesreg.model.expression import evaluate
 from bayesreg.model.functions import NUMPY
-from bayesreg.model.priors import Flat, HalfFlat, Uniform
 from bayesreg.model.resolved import ResolvedCurve
 from bayesreg.optimise.least_squares import Residuals, solve
 from bayesreg.optimise.objective import differenced_hessian, inverse_root
 from bayesreg.results.route import Mode, blocks
 from bayesreg.results.variables import variables
 from bayesreg.twin.compiled import Compiled, Gradient
-from bayesreg.twin.readable import curve_functions, readable_model
+from bayesreg.twin.readable import Description, curve_functions, readable_model
 from bayesreg.twin.separable import MOST_SEPARATED, separated
 from bayesreg.twin.target import Target, climb, maximise
 
@@ -32,7 +30,7 @@ def _least_squares(model: ResolvedCurve, rows: Rows, start: np.ndarray) -> np.nd
     copies = theta[:, None] + np.zeros(len(rows))
     values = {name: copies[at] for at, name in enumerate(model.parameters)}
     values |= {name: pytensor.shared(column) for name, column in zip(model.inputs, rows.X.T)}
-    errors = evaluate(model.tree, values, curve_functions(model, rows)) - pytensor.shared(rows.y)
+    errors = evaluate(model.tree, values, curve_functions(model.tree, rows)) - pytensor.shared(rows.y)
     if rows.weights is not None:
         errors *= pytensor.shared(np.sqrt(rows.weights))
     mode = "FAST_COMPILE" if len(rows) <= _FEW_ROWS else "NUMBA"
@@ -45,15 +43,6 @@ def _rss(model: ResolvedCurve, rows: Rows, theta: np.ndarray) -> float:
     with np.errstate(all="ignore"):
         errors = evaluate(model.tree, dict(zip(model.inputs, rows.X.T)) | dict(zip(model.parameters, theta))) - rows.y
     return float(np.sum(errors**2 * (1 if rows.weights is None else rows.weights)))
-
-
-def _with_bounds(model: ResolvedCurve) -> ResolvedCurve:
-    """An MLE keeps the bounds of the priors that it ignores."""
-    bounded: list[Any] = [
-        prior if prior.support == bounds else Uniform(*bounds) if np.isfinite(bounds[1]) else HalfFlat()
-        for prior, bounds in zip(model.priors, model.bounds)
-    ]
-    return replace(model, priors=tuple(bounded)) if Flat() in model.priors else model
 
 
 def _local_root(density: Gradient, size: int, units: np.ndarray) -> np.ndarray:
@@ -69,9 +58,8 @@ def _change_of_variables(model: ResolvedCurve, rows: Rows, built: Any) -> tuple[
     own = {name: built[variable.name] for name, variable in zip(model.parameters, variables(model))}
     *columns, y = built.data_vars
     inputs = dict(zip(model.inputs, columns))
-    sigma = built["sigma"] if model.unknown_scales else model.scales["sigma"]
-    precision = (pt.ones_like(y) if rows.weights is None else columns[-1]) / sigma**2
-    found, log_jacobian = separated(pt, curve_functions(model, rows), model, own | inputs, y, precision)
+    precision = pt.ones_like(y) / built["y"].owner.op.dist_params(built["y"].owner)[1] ** 2
+    found, log_jacobian = separated(pt, curve_functions(model.tree, rows), model, own | inputs, y, precision)
     *values, log_jacobian = built.replace_rvs_by_values([*found.values(), log_jacobian])
     return {built.rvs_to_values[own[name]]: value for name, value in zip(found, values)}, log_jacobian
 
@@ -88,10 +76,10 @@ def _from_offsets(model: ResolvedCurve, rows: Rows, draws: np.ndarray) -> None:
 
 
 def curve_target(
-    model: ResolvedCurve, rows: Rows, theta: np.ndarray, for_sampling: bool, is_bent: bool = False
+    description: Description, model: ResolvedCurve, theta: np.ndarray, for_sampling: bool, is_bent: bool = False
 ) -> Target:
     """The density near `theta`, which settles which mode is meant. `is_bent` says that it is far from normal."""
-    built = readable_model(_with_bounds(model), rows)
+    built, rows = readable_model(description), description.rows
     offsets = model.linear_parameters[:MOST_SEPARATED] * is_bent
     change = _change_of_variables(model, rows, built) if offsets else None
     compiled = Compiled(built, for_sampling, for_sampling or len(rows) > _FEW_ROWS, change)
@@ -130,10 +118,10 @@ def curve_target(
                 _from_offsets(model, rows, values)
         return values
 
-    return Target(compiled.bind(data, centre, root), len(centre), parameters)
+    return Target(compiled.bind(data, centre, root), len(centre), parameters, np.linalg.slogdet(root)[1])
 
 
-def curve_mode(model: ResolvedCurve, rows: Rows, start: np.ndarray, is_near: bool) -> Mode:
-    theta = start if is_near else _least_squares(model, rows, start)
-    values = maximise(curve_target(model, rows, theta, for_sampling=False))
-    return Mode(model, values, _rss(model, rows, values))
+def curve_mode(description: Description, model: ResolvedCurve, start: np.ndarray, is_near: bool) -> Mode:
+    theta = start if is_near else _least_squares(model, description.rows, start)
+    values = maximise(curve_target(description, model, theta, for_sampling=False))
+    return Mode(model, values, _rss(model, description.rows, values))

@@ -109,7 +109,13 @@ class Sampled(Route):
             mu += unseen * rng.standard_normal((len(rows.groups.levels), len(draws)))[rows.groups.codes]
         return mu.T
 
-    def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
+    def log_likelihood(self, rows: Rows) -> np.ndarray:
+        """log p(y | draw) for fitted rows, with a column for each draw."""
+        sd = self.scale_draws("sigma", self.flat) / np.sqrt(1.0 if rows.weights is None else rows.weights[:, None])
+        errors = (rows.y[:, None] - self._function(rows, self.flat)[0]) / sd
+        return -(errors**2) / 2 - np.log(np.sqrt(2 * np.pi) * sd)
+
+    def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Empirical, Empirical | None]]:
         sigma, rows = self.scale_draws("sigma", self.flat), rows.coded_by(getattr(self.model, "levels", ()))
         for part in blocks(len(rows), len(self.flat)):
             mu, unseen = self._function(rows.take(part), self.flat)

@@ -59,6 +59,7 @@ def linear_target(model: ResolvedLinear, compressed: Compressed, for_sampling: b
         whitened.compiled(for_sampling).bind(whitened.data, logs, units),
         size + len(logs),
         lambda t: whitened.parameters(t[:, :size], logs + t[:, size:] @ units),
+        whitened.log_constant + np.log(units.diagonal()).sum(),
         is_simple=not whitened.stretches,
         plain=lambda: whitened.compiled(for_sampling=False).bind(whitened.data, logs, units),
     )

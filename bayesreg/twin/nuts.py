@@ -1,7 +1,7 @@
 """Runs nutpie's NUTS on a target, and checks the chains, which nutpie does not."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import nutpie
@@ -19,6 +19,13 @@ from bayesreg.twin.target import Target
 _STATISTICS = ("diverging", "energy", "logp", "n_steps", "depth", "step_size")
 # Tuning steps and target acceptance, from quickest to most careful.
 _SETTINGS = ((200, 0.8), (400, 0.9), (1000, 0.99), (2000, 0.999))
+
+
+class Run(NamedTuple):
+    """The draws of the parameters, and the target's `points` that they come from, of shape (chain, draw, size)."""
+
+    sampled: Sampled
+    points: np.ndarray
 
 
 def _is_usable(target: Target, t: np.ndarray) -> bool:
@@ -72,7 +79,7 @@ def sample_target(
     chains: int,
     seed: int | None,
     progress: bool | None,
-) -> Sampled:
+) -> Run:
     """Sample, with more care each time that the chains fail. `chosen` scales are held at their values."""
     if not _is_usable(target, np.zeros(target.size)):
         raise ConvergenceError("PyMC's density or its gradient is not finite at the mode, so NUTS cannot start.")
@@ -94,4 +101,4 @@ def sample_target(
         diagnostics = diagnose(np.moveaxis(values[:, :, free], 2, 0), names, int(kept["diverging"].sum()))
         if not diagnostics.has_failed and not (diagnostics.problems and chains * draws >= 2000):
             break
-    return Sampled(model, values, kept, diagnostics)
+    return Run(Sampled(model, values, kept, diagnostics), t.reshape(chains, draws, -1))

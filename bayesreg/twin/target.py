@@ -12,11 +12,15 @@ from bayesreg.twin.compiled import Gradient
 
 
 class Target(NamedTuple):
-    """A density near standard normal, and the map from rows of its points to rows of parameters."""
+    """A density near standard normal, and the map from rows of its points to rows of parameters.
+
+    For sampling, the log density plus `log_constant` is log p(y, point), whose integral is the evidence.
+    """
 
     density: Gradient
     size: int
     parameters: Callable[[np.ndarray], np.ndarray]
+    log_constant: float
     is_simple: bool = False
     # For a form that differs from the readable model: its density of the parameters, with no Jacobian.
     plain: Callable[[], Gradient] | None = None

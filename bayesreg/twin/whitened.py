@@ -52,6 +52,12 @@ class Whitened:
         if self.grouping == "pooled":
             weighted.append(means / np.sqrt(reference[-1] ** 2 + reference[0] ** 2 / totals)[:, None])
         self._whiten(weighted)
+        # What the density leaves out: the normals' constants, and the Jacobian of the whitening.
+        n_normals = compressed.n + sum(len(block.columns) for block in model.blocks)
+        self.log_constant = (compressed.log_weight_sum - n_normals * np.log(2 * np.pi)) / 2
+        self.log_constant += np.linalg.slogdet(self.axes)[1]
+        for block, prior_rows in zip(model.blocks, sets[1:]):
+            self.log_constant += np.log(prior_rows[:, block.columns].diagonal()).sum()
         sets = list(map(self._moved, sets))
         rows, sizes = np.vstack(sets), [len(rows) for rows in sets]
         self.data: dict[str, Any] = {

@@ -49,7 +49,6 @@ class WeightedMarginals:
 
 class CurveRoute(Route):
     model: ResolvedCurve
-    log_normaliser: float
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -100,6 +99,10 @@ class WeightedDraws(CurveRoute):
             if weights is not None:
                 observation = NormalMixture(values, noise / weights[part, None], self.weights, self.df)
             yield WeightedMarginals(values, self.weights, self.orders.min()), observation
+
+    def combinations(self, weights: np.ndarray, offsets: np.ndarray) -> Iterator[Marginals]:
+        values = offsets[:, None] + weights @ self.values.T[: len(self.orders)]
+        yield WeightedMarginals(values, self.weights, np.where(weights != 0, self.orders, math.inf).min(axis=1))
 
     def coef_mean(self) -> np.ndarray:
         return next(self.parameters()).moments()[0]

@@ -184,8 +184,7 @@ class LinearPosterior(Route):
         return values
 
     @cached_property
-    def log_normaliser(self) -> float:
-        """The log of the integral of likelihood times prior, where an improper prior has no constant."""
+    def log_normaliser(self) -> float:  # type: ignore[override]
         if self.lattice:
             return self.lattice.log_integral
         point = self.components.point

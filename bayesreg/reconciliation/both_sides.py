@@ -1,0 +1,61 @@
+"""Every comparison that `reconcile` makes, in order from causes to their effects."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayesreg.api.posterior import Posterior
+from bayesreg.api.problem import CurveProblem, LinearProblem
+from bayesreg.reconciliation import quantities
+from bayesreg.reconciliation.bridge import log_evidence
+from bayesreg.reconciliation.chosen import chosen_scales
+from bayesreg.reconciliation.comparison import Comparison
+from bayesreg.reconciliation.exact import ExactChecks
+from bayesreg.reconciliation.loo import leave_one_out
+from bayesreg.reconciliation.printed import coefficient_moments, printed_numbers
+from bayesreg.reconciliation.quantities import Quantities
+from bayesreg.reconciliation.statistical import Statistic, compare_draws, normal_scores, statistics_of
+from bayesreg.twin.nuts import Run
+from bayesreg.twin.target import Target
+
+
+def _statistics(comparison: str, every: list[Quantities], route_error: float) -> Iterator[Statistic]:
+    for own in every:
+        scores = normal_scores(own.marginals(), own.draws)
+        names = [name for name, varies in zip(own.names, own.varies) if varies]
+        yield from statistics_of(comparison, names, scores[own.varies], route_error)
+
+
+def compare_sides(
+    problem: LinearProblem | CurveProblem,
+    posterior: Posterior,
+    target: Target,
+    run: Run,
+    draws: dict[str, np.ndarray],
+    rng: np.random.Generator,
+) -> Iterator[Comparison]:
+    """`draws` are those of the `run` by name, without the "evidence" scales."""
+    route, sampled = posterior._route, run.sampled
+    exact = ExactChecks(problem, route, rng)
+    yield from exact.densities(target)
+    yield from exact.optimum("MLE", priors=False)
+    yield from exact.optimum("MAP", priors=True)
+
+    parameters = quantities.parameters(posterior, sampled)
+    sums = list(quantities.combinations(posterior, sampled, rng))
+    bands = list(quantities.predictions(posterior, problem.dataset, sampled, rng))
+    others = [*_statistics("combinations", sums, route.error), *_statistics("predictions", bands, route.error)]
+    yield from compare_draws(route, draws, sampled.diagnostics, others)
+
+    yield from printed_numbers(parameters, route.error)
+    yield from coefficient_moments(posterior, parameters)
+    for printed in (*sums, *bands):
+        yield from printed_numbers(printed, route.error)
+
+    if sampled.diagnostics.problems:
+        yield Comparison(2, "log evidence", "").unresolved("The evidence and loo() cannot be checked with these draws.")
+        return
+    if isinstance(problem, LinearProblem) and problem.chosen_scales():
+        yield from chosen_scales(problem, sampled, exact.log_rounding)
+    yield log_evidence(posterior, target, run, exact.log_rounding, rng)
+    yield from leave_one_out(posterior, sampled, problem.dataset.rows, exact.log_rounding)

@@ -1,0 +1,82 @@
+"""Whether the "evidence" values maximise the evidence, by the twin's marginal likelihood and its draws.
+
+Write s for a chosen scale, and u for the scales that have priors. Over the draws of u,
+
+    ∂ log p(y | s)/∂ log s = E[∂ log p(y | s, u)/∂ log s]
+    log p(y | s′) − log p(y | s) ≥ E[log p(y | s′, u) − log p(y | s, u)]
+
+At the maximum the first, the score, is zero, and the second is never positive. Near s = 0 the score vanishes
+whether or not that is the maximum, so a scale that is held there is tested by the second.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayesreg.api.problem import LinearProblem
+from bayesreg.reconciliation.comparison import Comparison
+from bayesreg.reconciliation.statistical import allowed_errors, effective_draws
+from bayesreg.twin.draws import Sampled
+from bayesreg.twin.marginal import log_marginal_likelihood
+from bayesreg.twin.whitened import Whitened
+
+_SMALL_STEP = 3e-4
+# Steps in log s. A scale at zero is held some 14 below where it would matter.
+_LONG_STEPS = np.array([-16, -8, -4, -2, -1, 1, *range(2, 41, 2)], dtype=float)
+# In sds of log s, and in log evidence.
+_SCORE_TOLERANCE, _GAIN_TOLERANCE = 1e-3, 1e-6
+
+
+def _log_scales(problem: LinearProblem, sampled: Sampled) -> np.ndarray:
+    """The logs of all the scales, for some draws of each chain. Each costs a QR, so a large model gets fewer."""
+    model, (chains, draws, _) = problem.resolved, sampled.values.shape
+    size = len(model.names) + 1
+    wanted = int(np.clip(1e8 / (size**2 * (2 * size + len(model.levels))), 32, 400))
+    values = sampled.values[:, :: max(1, chains * draws // wanted)] if model.unknown_scales else sampled.values[:1, :1]
+    flat = values.reshape(-1, values.shape[2])
+    return np.log([sampled.scale_draws(name, flat) for name in model.scales]).T.reshape(*values.shape[:2], -1)
+
+
+def _direction(problem: LinearProblem, name: str) -> np.ndarray:
+    """The change in the logs of the scales that moves this one. A chosen sd in units of σ keeps its own size."""
+    model = problem.resolved
+    direction = {scale: float(scale == name) for scale in model.scales}
+    if name == "sigma":
+        for block in model.blocks:
+            if block.relative and block.scale in problem.chosen_scales():
+                direction[block.scale] = -1.0
+    return np.array(list(direction.values()))
+
+
+def _mean_and_noise(series: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of each series of shape (chain, draw), and the Monte Carlo error that it is allowed."""
+    mean = series.mean(axis=(1, 2))
+    if series[0].size == 1:
+        return mean, np.zeros(len(series))
+    effective = effective_draws(series)
+    # Thinned draws are all but independent, so their sd has nearly as many degrees of freedom as there are draws.
+    return mean, allowed_errors(4 * effective, count) * series.std(axis=(1, 2), ddof=1) / np.sqrt(effective)
+
+
+def chosen_scales(problem: LinearProblem, sampled: Sampled, rounding: float) -> Iterator[Comparison]:
+    log_scales = _log_scales(problem, sampled)
+    whitened = Whitened(problem.for_twin(), problem.compressed, np.exp(np.median(log_scales, axis=(0, 1))))
+    steps = np.concatenate([[0, -_SMALL_STEP, _SMALL_STEP], _LONG_STEPS])
+    for name, value in problem.chosen_scales().items():
+        moved = log_scales + steps[:, None, None, None] * _direction(problem, name)
+        heights = log_marginal_likelihood(whitened, moved.reshape(-1, moved.shape[-1])).reshape(moved.shape[:-1])
+        gains = heights[1:] - heights[0]
+
+        unit = max(-gains[:2].sum(axis=0).mean() / _SMALL_STEP**2, 1) ** 0.5
+        (score,), (noise,) = _mean_and_noise((gains[1] - gains[0])[None] / (2 * _SMALL_STEP) / unit, 10)
+        yield Comparison(2, "evidence score", name, 0.0, score, abs(score), _SCORE_TOLERANCE + noise + rounding).judged(
+            f"{name} = {value:.6g} is too {'small' if score > 0 else 'large'}: the evidence is still rising there."
+        )
+
+        gain, noise = _mean_and_noise(gains[2:], 10 * len(_LONG_STEPS))
+        allowed = _GAIN_TOLERANCE + noise + rounding
+        best = int(np.argmax(gain - allowed))
+        yield Comparison(2, "evidence peak", name, 0.0, gain[best], max(gain[best], 0), allowed[best]).judged(
+            f"{name} = {value:.6g} is too {'small' if _LONG_STEPS[best] > 0 else 'large'}: the log evidence is at "
+            f"least {gain[best]:.2g} higher at {value * np.exp(_LONG_STEPS[best]):.3g}."
+        )

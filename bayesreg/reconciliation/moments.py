@@ -1,0 +1,84 @@
+"""Means and variances worked out from a CDF alone, each with a bound on its error.
+
+With m the median and S(d) the chance of lying more than d past it on one side, that side's share of
+E|X − m|ᵏ is ∫ k·dᵏ⁻¹·S(d) dd. Past the last point at which the CDF can be read, S is continued as a power of d.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.results.route import Marginals
+
+_NODES = (33, 129, 513)
+_WANTED_ERROR = 1e-3
+
+
+class Estimate(NamedTuple):
+    """Where the tail is too heavy to bound, `error` is infinite and `value` leaves that tail out."""
+
+    value: np.ndarray
+    error: np.ndarray
+
+
+class CdfMoments(NamedTuple):
+    """In each quantity's `unit`, measured from its `median`. Moments below `tail_order` seem to exist."""
+
+    median: np.ndarray
+    unit: np.ndarray
+    mean: Estimate
+    variance: Estimate
+    tail_order: np.ndarray
+
+
+class _Side(NamedTuple):
+    first: Estimate
+    second: Estimate
+    tail_order: np.ndarray
+    rule_error: np.ndarray
+
+
+def _simpson(values: np.ndarray) -> Estimate:
+    """The integral of each row over [0, 1]. The error adds up what halving the step changed in each panel."""
+    a, b, c, d, e = values[:, :-1:4], values[:, 1::4], values[:, 2::4], values[:, 3::4], values[:, 4::4]
+    step = 1 / (values.shape[1] - 1)
+    fine, coarse = (a + 4 * b + 2 * c + 4 * d + e) * step / 3, (a + 4 * c + e) * 2 * step / 3
+    return Estimate(fine.sum(axis=1), np.abs(fine - coarse).sum(axis=1))
+
+
+def _one_side(part: Marginals, median: np.ndarray, unit: np.ndarray, end: np.ndarray, sign: int, nodes: int) -> _Side:
+    # Steps that are even in arcsinh(d) resolve both the bulk and a long tail.
+    reach = np.arcsinh(np.maximum(sign * (end - median) / unit, 1e-9))[:, None]
+    steps = reach * np.linspace(0, 1, nodes)
+    distance = np.sinh(steps)
+    cdf = part.cdf(median[:, None] + sign * unit[:, None] * distance)
+    beyond = np.maximum(1 - cdf if sign > 0 else cdf, 1e-300)
+    near_end = -1 - (nodes - 1) // 16
+    order = np.log(beyond[:, near_end] / beyond[:, -1]) / np.log(distance[:, -1] / distance[:, near_end])
+    order = np.where(beyond[:, -1] > 1e-15, order, np.inf)
+    estimates, rule_error = [], np.zeros(len(median))
+    for power in (1, 2):
+        integrand = power * distance ** (power - 1) * beyond * np.cosh(steps) * reach
+        body, body_error = _simpson(integrand)
+        is_bounded = order > power
+        tail = power * distance[:, -1] ** power * beyond[:, -1] / np.where(is_bounded, order - power, np.inf)
+        estimates.append(Estimate(body + tail, np.where(is_bounded, body_error + tail, np.inf)))
+        rule_error = np.maximum(rule_error, np.where(is_bounded, body_error / np.maximum(body, 1), 0))
+    return _Side(estimates[0], estimates[1], order, rule_error)
+
+
+def moments_from_cdf(part: Marginals, least_tail: float) -> CdfMoments:
+    """Read the CDF out to the tail probability `least_tail`. The quantiles only say where to read it."""
+    lowest, lower, median, upper, highest = part.quantiles([least_tail, 0.16, 0.5, 0.84, 1 - least_tail]).T
+    unit = np.maximum((upper - lower) / 2, 1e-150)
+    for nodes in _NODES:
+        below = _one_side(part, median, unit, lowest, -1, nodes)
+        above = _one_side(part, median, unit, highest, 1, nodes)
+        if (below.rule_error + above.rule_error < _WANTED_ERROR).all():
+            break
+    mean = Estimate(above.first.value - below.first.value, above.first.error + below.first.error)
+    variance = Estimate(
+        above.second.value + below.second.value - mean.value**2,
+        above.second.error + below.second.error + (2 * np.abs(mean.value) + 1e-300) * mean.error,
+    )
+    return CdfMoments(median, unit, mean, variance, np.minimum(below.tail_order, above.tail_order))

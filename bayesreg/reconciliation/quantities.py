@@ -1,0 +1,139 @@
+"""The public results of a posterior, read as a user would, each beside its CDF and the twin's draws of it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.api.posterior import Posterior
+from bayesreg.data.basis import FormulaBasis
+from bayesreg.data.columns import Labels
+from bayesreg.data.dataset import Dataset
+from bayesreg.data.rows import Rows
+from bayesreg.model.expression import names_in
+from bayesreg.model.resolved import ResolvedLinear
+from bayesreg.results.route import Marginals, Route
+from bayesreg.twin.draws import Sampled
+
+_ROWS_PREDICTED = 4
+_COMBINATIONS = 3
+_NEW_GROUP = "a group that the fit has not seen"
+# How far into its tails a CDF can be read. That of a scale is interpolated between the nodes of a grid.
+_LEAST_TAIL, _LEAST_TAIL_OF_A_SCALE = 1e-8, 1e-6
+
+
+@dataclass(frozen=True)
+class Quantities:
+    """What one public `result` says of some quantities. `draws` has the shape (quantity, chain, draw)."""
+
+    result: str
+    names: list[str]
+    mean: np.ndarray
+    sd: np.ndarray
+    quantiles: dict[float, np.ndarray]
+    marginals: Callable[[], Iterable[Marginals]]
+    draws: np.ndarray
+    n_scales: int = 0
+
+    @cached_property
+    def varies(self) -> np.ndarray:
+        """False for a constant, such as the mean at the origin of a line with no intercept."""
+        return np.ptp(self.draws, axis=(1, 2)) > 1e-14 * np.abs(self.draws).max(axis=(1, 2))
+
+    @cached_property
+    def least_tail(self) -> np.ndarray:
+        return np.repeat([_LEAST_TAIL, _LEAST_TAIL_OF_A_SCALE], [len(self.names) - self.n_scales, self.n_scales])
+
+
+def parameters(posterior: Posterior, sampled: Sampled) -> Quantities:
+    """The rows of `summary()`."""
+    route, table = posterior._route, posterior.summary()
+    mean, sd, lower, median, upper = table[["mean", "sd", "lower", "median", "upper"]].to_numpy().T
+    return Quantities(
+        "summary",
+        list(table.index),
+        mean,
+        sd,
+        {0.025: lower, 0.5: median, 0.975: upper},
+        route.parameters,
+        np.moveaxis(sampled.values, 2, 0),
+        len(route.model.reported_scales),
+    )
+
+
+def combinations(posterior: Posterior, sampled: Sampled, rng: np.random.Generator) -> Iterator[Quantities]:
+    """Random sums aᵀφ of the coefficients that have an sd. Their variances aᵀΣa involve every entry of `cov`."""
+    route, cov = posterior._route, posterior.cov.to_numpy()
+    used = np.flatnonzero(np.isfinite(cov.diagonal()) & (cov.diagonal() > 0))
+    if len(used) < 2:
+        return
+    own = rng.standard_normal((_COMBINATIONS, len(used))) / np.sqrt(cov.diagonal()[used])
+    weights = np.zeros((_COMBINATIONS, len(route.model.names) + len(route.model.effect_names)))
+    weights[:, used] = own
+    with np.errstate(invalid="ignore"):
+        sd = np.sqrt(((own @ cov[np.ix_(used, used)]) * own).sum(axis=1))
+    yield Quantities(
+        "cov",
+        [f"sum {at + 1} of the coefficients" for at in range(_COMBINATIONS)],
+        own @ posterior.coef.to_numpy()[used],
+        sd,
+        {},
+        lambda: route.combinations(weights, np.zeros(_COMBINATIONS)) or (),
+        np.moveaxis(sampled.values[:, :, used] @ own.T, 2, 0),
+    )
+
+
+def some_rows(rows: Rows) -> tuple[np.ndarray, Rows]:
+    """The positions of a few rows that are spread over the data, and those rows with a weight for each."""
+    chosen = np.unique(np.linspace(0, len(rows) - 1, _ROWS_PREDICTED).astype(int))
+    some = rows.take(chosen)
+    return chosen, replace(some, weights=np.ones(len(chosen)) if some.weights is None else some.weights)
+
+
+def predicted_marginals(route: Route, rows: Rows, of_observations: bool) -> Iterator[Marginals]:
+    for mean, observation in route.predictions(rows, rows.weights):
+        yield observation if of_observations and observation is not None else mean
+
+
+def _can_predict_new_group(route: Route, dataset: Dataset) -> bool:
+    if not isinstance(route.model, ResolvedLinear) or not route.model.group_scale:
+        return False
+    assert isinstance(dataset.basis, FormulaBasis)
+    return all(dataset.basis.group not in names_in(factor.node) for factor in dataset.basis.formula.factors)
+
+
+def _rows_to_predict(route: Route, dataset: Dataset) -> tuple[list[str], Rows, pd.DataFrame]:
+    """Some fitted rows, and the last of them again in a new group: their names, their design and their columns."""
+    chosen, rows = some_rows(dataset.rows)
+    names, frame = [f"row {row}" for row in chosen], dataset.frame.iloc[chosen]
+    if rows.groups is not None and _can_predict_new_group(route, dataset):
+        again = np.append(np.arange(len(chosen)), len(chosen) - 1)
+        codes, levels = np.append(rows.groups.codes, len(rows.groups.levels)), [*rows.groups.levels, _NEW_GROUP]
+        rows, frame = replace(rows.take(again), groups=Labels(codes, levels)), frame.iloc[again].copy()
+        frame[dataset.basis.group] = np.array(levels, dtype=object)[codes]
+        names.append("a new group")
+    return names, rows, frame
+
+
+def predictions(
+    posterior: Posterior, dataset: Dataset, sampled: Sampled, rng: np.random.Generator
+) -> Iterator[Quantities]:
+    """Both bands of `predict()`: the mean's, and a new observation's."""
+    route, row_noise = posterior._route, posterior.model.row_noise
+    names, rows, frame = _rows_to_predict(route, dataset)
+    table = posterior.predict(frame, 0.95, **({row_noise[0]: rows.given_noise} if row_noise else {}))
+    for band, subject in (("mean", "the mean"), ("obs", "an observation")):
+        mean, sd, lower, upper = table[["mean", f"{band}_sd", f"{band}_lower", f"{band}_upper"]].to_numpy().T
+        twin = (observation if band == "obs" else mean for mean, observation in sampled.predictions(rows, rows.weights))
+        draws = np.concatenate([part.simulate(rng) for part in twin if part is not None])
+        yield Quantities(
+            "predict",
+            [f"{subject} at {name}" for name in names],
+            mean,
+            sd,
+            {0.025: lower, 0.975: upper},
+            partial(predicted_marginals, route, rows, band == "obs"),
+            draws.reshape(len(rows), *sampled.values.shape[:2]),
+        )
