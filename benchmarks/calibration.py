@@ -1,12 +1,16 @@
-"""How often `check` calls a correct sampler wrong, and how often it catches a small fault.
+"""The long simulations behind the tables of docs/reconciliation.md, which it rewrites.
 
-The draws are made here, from SciPy's distributions. Rewrites the tables in docs/reconciliation.md.
+    python benchmarks/calibration.py [check] [reconcile] [loo]
+
+`check` gets draws that are made here, from SciPy's distributions.
 """
 
+import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import random_models
 from harness import arrays, rewrite
 from scipy import signal, special, stats
 from threadpoolctl import threadpool_limits
@@ -15,14 +19,15 @@ import bayesreg as br
 
 # Rows, predictors, the lag-one correlation of the draws, and the number of reports.
 CORRECT = {
-    "independent": (100, 3, 0, 2000),
-    "autocorrelated, 0.5": (100, 3, 0.5, 2000),
-    "autocorrelated, 0.75": (100, 3, 0.75, 2000),
-    "antithetic, −0.4": (100, 3, -0.4, 2000),
-    "heavy tails, 3 degrees of freedom": (7, 3, 0, 2000),
-    "Cauchy tails, autocorrelated, 0.5": (5, 3, 0.5, 2000),
-    "12 coefficients, autocorrelated, 0.5": (100, 11, 0.5, 1000),
+    "independent": (100, 3, 0, 8000),
+    "autocorrelated, 0.5": (100, 3, 0.5, 8000),
+    "autocorrelated, 0.75": (100, 3, 0.75, 8000),
+    "antithetic, −0.4": (100, 3, -0.4, 8000),
+    "heavy tails, 3 degrees of freedom": (7, 3, 0, 8000),
+    "Cauchy tails, autocorrelated, 0.5": (5, 3, 0.5, 8000),
+    "12 coefficients, autocorrelated, 0.5": (100, 11, 0.5, 2000),
 }
+VERDICTS = ("agree", "inconclusive", "disagree")
 FAULTS = ("mean off by 0.15 sd", "sd 10% too large", "sd 10% too small", "a correlation lost")
 
 
@@ -42,27 +47,66 @@ def draws_for(X, y, correlation, rng, fault=None):
     return [*(centre[:, None, None] + gaps), sigma]
 
 
+def tally(found):
+    return [f"{count:,}" for count in (found.total(), *(found[verdict] for verdict in VERDICTS))]
+
+
 def verdicts(n, p, correlation, reports, fault=None):
     found, rng = Counter(), np.random.default_rng([n, p, int(100 * abs(correlation))])
-    with threadpool_limits(1):
-        for seed in range(reports):
-            X, y = arrays(n, p, seed, correlation=0.3)
-            fit = br.fit(br.Linear(), (X, y))
-            found[
-                br.check(fit, dict(zip([*fit.coef.index, "sigma"], draws_for(X, y, correlation, rng, fault)))).verdict
-            ] += 1
-    return [f"{count:,}" for count in (reports, found["agree"], found["inconclusive"], found["disagree"])]
+    for seed in range(reports):
+        X, y = arrays(n, p, seed, correlation=0.3)
+        fit = br.fit(br.Linear(), (X, y))
+        draws = dict(zip([*fit.coef.index, "sigma"], draws_for(X, y, correlation, rng, fault)))
+        found[br.check(fit, draws).verdict] += 1
+    return tally(found)
+
+
+def publish(marker, heading, rows):
+    print(*rows, sep="\n")
+    rewrite("reconciliation.md", marker, [heading, *rows])
+
+
+def calibrate_check(pool):
+    correct = {name: pool.submit(verdicts, *case) for name, case in CORRECT.items()}
+    faulty = {fault: pool.submit(verdicts, 100, 3, 0, 500, fault) for fault in FAULTS}
+    for marker, heading, jobs in (("correct", "Correct draws", correct), ("faulty", "Fault", faulty)):
+        publish(marker, [heading, "Reports", *VERDICTS], [[name, *job.result()] for name, job in jobs.items()])
+
+
+def reconciled(seed):
+    report = br.reconcile(*random_models.varied(seed), seed=seed)
+    if report.verdict != "agree":
+        print(f"model {seed}: {report.verdict}.", *report.reasons[:2], flush=True)
+    return report.posterior.method, report.verdict
+
+
+def calibrate_reconcile(pool):
+    outcomes = list(pool.map(reconciled, range(300)))
+    methods = sorted({method for method, _ in outcomes})
+    rows = [[own, *tally(Counter(verdict for method, verdict in outcomes if method == own))] for own in methods]
+    rows.append(["all", *tally(Counter(verdict for _, verdict in outcomes))])
+    publish("models", ["Correct models, by `method`", "Reports", *VERDICTS], rows)
+
+
+def loo_errors(seed):
+    """How far `loo()` is from refits, on the outliers, the three worst rows and two others."""
+    model, data, outliers = random_models.with_outliers(seed)
+    fit = br.fit(model, data)
+    scores = fit.loo().elpd_i.to_numpy()
+    rows = sorted({*outliers, *np.argsort(scores)[:3], 0, 1})
+    refits = [fit.log_evidence - br.fit(model, data.drop(index=row)).log_evidence for row in rows]
+    return np.abs(scores[rows] - refits)
+
+
+def calibrate_loo(pool):
+    errors = list(pool.map(loo_errors, range(2000), chunksize=10))
+    worst = np.array([own.max() for own in errors])
+    row = [f"{len(errors):,}", f"{sum(map(len, errors)):,}", f"{(worst > 1e-6).sum()}", f"{worst.max():.1e}"]
+    publish("loo", ["Models", "Rows refitted", "Models off by over 1e-6", "Largest error"], [row])
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor() as pool:
-        correct = {name: pool.submit(verdicts, *case) for name, case in CORRECT.items()}
-        faulty = {fault: pool.submit(verdicts, 100, 3, 0, 500, fault) for fault in FAULTS}
-        for marker, heading, jobs in (("correct", "Correct draws", correct), ("faulty", "Fault", faulty)):
-            rows = [[name, *job.result()] for name, job in jobs.items()]
-            print(*rows, sep="\n")
-            rewrite(
-                "reconciliation.md",
-                marker,
-                [[heading, "Reports", "agree", "inconclusive", "disagree"], *rows],
-            )
+    parts = {"check": calibrate_check, "reconcile": calibrate_reconcile, "loo": calibrate_loo}
+    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+        for name in sys.argv[1:] or parts:
+            parts[name](pool)

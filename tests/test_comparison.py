@@ -121,3 +121,14 @@ def test_psis_with_a_row_that_every_draw_fits_alike(frame):
 def test_the_se_of_loo_is_arvizs(frame):
     fit = br.fit(br.Linear("y ~ x"), frame[:20])
     assert_allclose(fit.loo().se, az.loo(fit.to_arviz(draws=25_000, seed=0)).se, 0.01)
+
+
+@pytest.mark.parametrize("distance", [10, 30, 100])
+@pytest.mark.parametrize("seed", range(3))
+def test_loo_of_a_row_that_moves_sigma_off_the_grid(distance, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=200)
+    data = pd.DataFrame({"x": x, "y": 1 + 2 * x + rng.normal(size=200) + distance * (np.arange(200) == 7)})
+    model = br.Linear("y ~ x", coef=br.Normal(0, 10))
+    fit = br.fit(model, data)
+    assert fit.loo().elpd_i[7] == pytest.approx(fit.log_evidence - br.fit(model, data.drop(7)).log_evidence, abs=1e-7)

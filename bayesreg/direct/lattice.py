@@ -67,6 +67,15 @@ class Lattice:
         """The coordinates of the kept nodes."""
         return [axis[at] for axis, at in zip(self.axes, self.kept.nonzero())]
 
+    @cached_property
+    def rim(self) -> np.ndarray:
+        """For each kept node, whether it has a neighbour that is not kept."""
+        padded, is_inner = np.pad(self.kept, 1), self.kept.copy()
+        middle = (slice(1, -1),) * self.kept.ndim
+        for axis in range(self.kept.ndim):
+            is_inner &= np.roll(padded, 1, axis)[middle] & np.roll(padded, -1, axis)[middle]
+        return ~is_inner[self.kept]
+
     def aliasing(self, axis: int) -> float:
         angles = 0.9 * math.pi * np.arange(len(self.axes[axis]))
         lines = np.moveaxis(self.weights, axis, -1)

@@ -8,7 +8,6 @@ from scipy import special
 
 from bayesreg.data.cells import locate
 from bayesreg.data.rows import Rows
-from bayesreg.direct.lattice import CUTOFF
 from bayesreg.direct.linear.form import Form
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.summary import reduce_rows
@@ -16,6 +15,8 @@ from bayesreg.errors import InputError
 
 # Below this, 1 − leverage has lost too many digits to divide by.
 _LEAST_ROOM = 1e-6
+# Without a row, the scales may move toward the rim of the grid. With more mass than this on it, some lies beyond.
+_MOST_DOUBT = 5e-9
 
 
 def _log_density(squared_error: np.ndarray, variance: np.ndarray, df: float) -> np.ndarray:
@@ -47,12 +48,12 @@ def _by_leverage(posterior: LinearPosterior, rows: Rows) -> tuple[np.ndarray, np
     reweighted = log_weights - _log_density(squared / room**2, noise / room, df)
     peak = reweighted.max(axis=1, keepdims=True)
     mass = np.exp(reweighted - peak)
-    total, fringe = mass.sum(axis=1), log_weights < log_weights.max() - CUTOFF + 2
-    doubt = (mass @ fringe + np.einsum("ik,ik->i", mass, exact_room < _LEAST_ROOM)) / total
+    total = mass.sum(axis=1)
+    doubt = (mass @ posterior.lattice.rim + np.einsum("ik,ik->i", mass, exact_room < _LEAST_ROOM)) / total
     within += log_weights
     top = within.max(axis=1, keepdims=True)
     fitted = top[:, 0] + np.log(np.exp(within - top).sum(axis=1))
-    return fitted, np.where(doubt < 5e-9, -peak[:, 0] - np.log(total), np.nan)
+    return fitted, np.where(doubt < _MOST_DOUBT, -peak[:, 0] - np.log(total), np.nan)
 
 
 def _by_refit(posterior: LinearPosterior, rows: Rows, row: int) -> float:
