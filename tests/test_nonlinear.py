@@ -223,3 +223,19 @@ def test_a_mirror_image_of_the_mode_is_left_out(seed):
     y = 5 + 90 / (1 + x**-1.2) + np.random.default_rng(seed).normal(0, 5, len(x))
     model = br.Nonlinear("y ~ low + (top - low)/(1 + (e/x)**h)", start={"low": 0, "top": 80, "e": 2, "h": 1})
     assert br.fit(model, {"x": x, "y": y}).draws(20_000, 0).h.min() > 0
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_collapsed_importance_sample_is_never_an_answer(seed):
+    x = np.linspace(0, 20, 200)
+    data = {"x": x, "y": 5 * np.sin(2 * x + 0.5) + np.random.default_rng(seed).normal(0, 0.5, 200)}
+    priors = {"a": br.Uniform(0, 10), "w": br.Uniform(0.1, 5), "p": br.Uniform(-3.2, 3.2)}
+    model = br.Nonlinear("y ~ a*sin(w*x + p)", start={"a": 4, "w": 1.6, "p": 0}, priors=priors)
+    try:
+        frequency = br.fit(model, data).summary().loc["w"]
+    except br.ConvergenceError as error:
+        assert "cannot correct it" in str(error)
+    else:
+        # The Cramér-Rao bound for a frequency is σ·√(24/n)/(a·range).
+        assert frequency["sd"] == pytest.approx(0.5 * np.sqrt(24 / 200) / (5 * 20), rel=0.2)
+        assert frequency["mean"] == pytest.approx(2, abs=0.006)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,15 +32,23 @@ class Part(NamedTuple):
         )
 
 
-class Sample(NamedTuple):
+@dataclass(frozen=True)
+class Sample:
     points: np.ndarray
     log_ratios: np.ndarray
+
+    @cached_property
+    def has_collapsed(self) -> bool:
+        """Whether the proposal was narrower than rounding. Its draws then repeat, with deceptively even weights."""
+        return any(len(np.unique(column)) < len(column) / 2 for column in self.points.T)
 
     def weights(self, power: float = 1.0) -> np.ndarray:
         return special.softmax(power * self.log_ratios)
 
     def effective(self, power: float = 1.0) -> float:
-        return float(1 / np.sum(self.weights(power) ** 2)) if self.log_ratios.max() > -np.inf else 0.0
+        if self.has_collapsed or not self.log_ratios.max() > -np.inf:
+            return 0.0
+        return float(1 / np.sum(self.weights(power) ** 2))
 
     def tail_shape(self) -> float:
         """The Pareto shape of the largest weights, by Zhang and Stephens' (2009) estimator, as in PSIS."""
