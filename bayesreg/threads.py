@@ -1,11 +1,39 @@
-"""Our own threads, with BLAS kept out of their way."""
+"""Our own threads, and the settings of the whole process that we borrow and must give back."""
 
 import os
-from collections.abc import Callable
+import threading
+import warnings
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
+
+
+class _SharedSetting:
+    """A setting that the first user applies and the last one undoes.
+
+    If each saved and restored it for itself, two that overlapped would leave it changed.
+    """
+
+    def __init__(self, apply: Callable[[], AbstractContextManager[Any]]) -> None:
+        self.apply, self.users, self.undo = apply, 0, ExitStack()
+        # Re-entrant, because the garbage collector may close a reader that is a user while the lock is held.
+        self.lock = threading.RLock()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self.lock:
+            if not self.users:
+                self.undo.enter_context(self.apply())
+            self.users += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.users -= 1
+                if not self.users:
+                    self.undo.close()
 
 
 @cache
@@ -15,9 +43,18 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
-def one_blas_thread(wanted: bool = True) -> AbstractContextManager[Any]:
+_ONE_BLAS_THREAD = _SharedSetting(lambda: _controller().limit(limits=1, user_api="blas"))
+_NO_WARNINGS = _SharedSetting(lambda: warnings.catch_warnings(action="ignore"))
+
+
+def one_blas_thread(wanted: bool = True) -> AbstractContextManager[None]:
     """BLAS's threads spin between small products, on the very cores that ours need."""
-    return _controller().limit(limits=1, user_api="blas") if wanted else nullcontext()
+    return _ONE_BLAS_THREAD.held() if wanted else nullcontext()
+
+
+def no_warnings() -> AbstractContextManager[None]:
+    """For a short call to a library whose warnings would mean nothing to our users."""
+    return _NO_WARNINGS.held()
 
 
 def in_threads(work: Callable[[slice], None], n: int, least: int) -> None:

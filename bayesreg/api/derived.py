@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import deque
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,8 @@ def _exact(route: Route, weights: np.ndarray, offset: float, probs: list[float])
     if np.count_nonzero(weights) > 1:
         return None
     at = int(np.flatnonzero(weights)[0])
-    part, weight = list(route.parameters())[at - len(weights)], weights[at]
+    # Each scale is a part of its own, and they come last.
+    part, weight = deque(route.parameters(), maxlen=len(weights) - at)[0], weights[at]
     mean, sd, *quantiles = summarise([part], probs)[0] * weight
     below = part.cdf(np.array([[-offset / weight]]))[0, 0] if -offset / weight > 0 else 0.0
     return np.array([mean + offset, abs(sd), *np.sort(quantiles) + offset, 1 - below if weight > 0 else below])

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import traceback
 import warnings
 
 import click
@@ -11,7 +12,7 @@ from bayesreg.cli.commands import commands
 from bayesreg.errors import ConvergenceError, ConvergenceWarning, InputError
 from bayesreg.results.tables import printable
 
-BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
+BAD_INPUT, NOT_CONVERGED, CRASHED, INTERRUPTED, PIPE_CLOSED = 2, 3, 4, 130, 141
 
 
 def _fail(message: object, status: int) -> int:
@@ -37,6 +38,14 @@ def run(arguments: list[str] | None = None) -> int:
         return _fail(error, NOT_CONVERGED)
     except (click.Abort, KeyboardInterrupt):
         return _fail("Interrupted.", INTERRUPTED)
+    except SystemExit as error:
+        # Click answers a closed pipe with status 1, which here means "disagree".
+        if isinstance(error.__context__, BrokenPipeError):
+            return PIPE_CLOSED
+        raise
+    except BaseException:  # A panic in a Rust library is not an Exception.
+        traceback.print_exc()
+        return _fail("bayesreg failed unexpectedly. This is not a verdict on the model or the data.", CRASHED)
 
 
 def main() -> None:

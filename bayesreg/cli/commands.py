@@ -29,7 +29,7 @@ def commands() -> None:
     progress to standard error.
 
     \b
-    Exit status: 0 done or agree, 1 disagree, 2 bad input, 3 inconclusive or not converged.
+    Exit status: 0 done or agree, 1 disagree, 2 bad input, 3 inconclusive or not converged, 4 a crash.
     """
 
 

@@ -5,7 +5,6 @@ import keyword
 import math
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from bayesreg.errors import InputError, brief, suggestion
 from bayesreg.model.functions import ALIASES, FUNCTIONS, NUMPY, arity
+from bayesreg.threads import no_warnings
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 100
@@ -106,7 +106,7 @@ class _Parser:
     def tree(self) -> Node:
         source = re.sub(rf"{QUOTED}|(?<!\w){WORD}|\^|\s|#", self._hide, self.text).strip()
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with no_warnings():
                 body = ast.parse(source, mode="eval").body
         except (RecursionError, MemoryError):
             raise self._too_deep() from None

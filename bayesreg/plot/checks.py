@@ -1,6 +1,5 @@
 """The data against what the model expects of it."""
 
-import warnings
 from typing import Any
 
 import arviz as az
@@ -15,6 +14,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.plot.styling import COLORS, GREY, INK, canvas, on_axes, plain, scatter_points
 from bayesreg.plot.sweep import Sweep, require_posterior
 from bayesreg.results.route import summarise
+from bayesreg.threads import no_warnings
 
 _MOST_ROWS = 20_000
 
@@ -35,7 +35,7 @@ def ppc(posterior: Posterior, ax: Axes | None = None, n: int = 40, *, seed: int 
     draws = posterior.draws(count(n, "n", most=1000), seed).to_numpy()
     y = simulate(posterior._route, rows, draws, np.random.default_rng(seed))[2]
     kind = "kde" if len(np.unique(rows.y)) >= 20 else "ecdf"
-    with canvas(ax) as ax, warnings.catch_warnings(action="ignore", category=UserWarning):
+    with canvas(ax) as ax, no_warnings():
         tree = az.from_dict(
             {"observed_data": {"y": rows.y}, "posterior_predictive": {"y": y[None]}}, dims={"y": ["obs"]}
         )
@@ -69,7 +69,7 @@ def ppc(posterior: Posterior, ax: Axes | None = None, n: int = 40, *, seed: int 
 def residuals(posterior: Posterior, x: str | None = None, ax: Axes | None = None, *, data: Any = None) -> Axes:
     """√w·(y − fitted), against the fitted values or the predictor `x`. The fitted value is the posterior median."""
     chosen, rows, note = _rows_shown(posterior, data)
-    parts = [mean for mean, _ in posterior._route.predictions(rows, None)]
+    parts = (mean for mean, _ in posterior._route.predictions(rows, None))
     fitted = summarise(parts, [0.5])[:, 2]
     errors = (rows.y - fitted) * (1 if rows.weights is None else np.sqrt(rows.weights))
     response = plain(posterior._origin.basis.response)

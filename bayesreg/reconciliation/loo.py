@@ -1,7 +1,6 @@
 """`loo()` against Pareto-smoothed importance sampling of the twin's draws."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from bayesreg.errors import InputError
 from bayesreg.reconciliation.comparison import Comparison, first_sentence, high_or_low
 from bayesreg.reconciliation.statistical import allowed_errors, effective_draws
 from bayesreg.results.route import blocks
+from bayesreg.threads import no_warnings
 from bayesreg.twin.draws import Sampled
 
 # Rows times the larger of the draws and the components of a mixture.
@@ -105,7 +105,7 @@ def leave_one_out(posterior: Posterior, sampled: Sampled, rows: Rows, rounding: 
         ]
     try:
         # ArviZ warns of rows on which PSIS is unreliable, and those are left out here.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with no_warnings():
             loo = posterior.loo()
     except InputError as error:
         return [blank.skipped(first_sentence(error))]
