@@ -99,24 +99,26 @@ def varied(seed):
 
 
 def with_outliers(seed):
-    """A linear model whose basis and priors do not depend on its rows, its data, and the rows moved by up to 100 sd."""
+    """A linear model, its data, and the rows that were moved by up to 100 sd. Many priors conflict with the data."""
     rng = np.random.default_rng(seed)
-    n, right = pick(rng, 8, 15, 30, 80, 200), pick(rng, "x", "x + z + t", "x*z", "x + (1|g)", "1 + (1|g)")
+    n, right = pick(rng, 12, 25, 60, 150, 200), pick(rng, "x", "x + z", "x*z + t", "x + z + (1|g)", "1 + (1|g)")
     data = table(rng, n)
-    data.loc[0, "x"] *= pick(rng, 1, 1, 30)
-    effects = pick(rng, 0, 1, 5) * rng.normal(size=20)[data.g] * ("|" in right)
-    data["y"] = pick(rng, 0, 1, 10) * data.x * ("x" in right) + effects + rng.normal(size=n)
-    outliers = rng.choice(n, pick(rng, 1, 1, 2, 3), replace=False)
+    data.loc[0, "x"] *= pick(rng, 1, 1, 10, 300)
+    effects = pick(rng, 0, 3, 50) * rng.normal(size=20)[data.g] * ("|" in right)
+    data["y"] = pick(rng, 0, 3, 30, 300) * data.x * ("x" in right) + effects + rng.normal(size=n)
+    outliers = rng.choice(n, pick(rng, 1, 1, 2, 4), replace=False)
     data.loc[outliers, "y"] += rng.choice([-1, 1], len(outliers)) * 100 ** rng.uniform(0.25, 1, len(outliers))
-    coef = pick(
-        rng, br.Normal(0, 10), br.Normal(0, 0.5), br.Normal(0, 3, relative=True), br.Normal(0, scale_prior(rng, 2))
-    )
+
+    def any_scale():
+        return scale_prior(rng, 10 ** rng.uniform(-1.5, 1.5))
+
+    fixed, relative = br.Normal(0, 10 ** rng.uniform(-1, 1)), br.Normal(0, 3, relative=True)
     model = br.Linear(
         f"y ~ {right}",
-        coef=coef,
-        intercept=pick(rng, br.Flat(), br.Flat(), br.Normal(0, 5)),
-        sigma=pick(rng, br.Jeffreys(), br.Jeffreys(), 1.0, scale_prior(rng, 1), scale_prior(rng, 1)),
-        group_sd=pick(rng, 1.0, scale_prior(rng, 1), scale_prior(rng, 1)) if "|" in right else None,
+        coef=pick(rng, br.Normal(0, 10), fixed, relative, br.Normal(0, any_scale())),
+        intercept=pick(rng, br.Flat(), br.Flat(), br.Normal(0, 5), br.Normal(30, 1)),
+        sigma=pick(rng, br.Jeffreys(), br.Jeffreys(), 1.0, any_scale(), any_scale()),
+        group_sd=pick(rng, 1.0, any_scale(), any_scale()) if "|" in right else None,
         weights=pick(rng, None, None, "w"),
     )
     return model, data, outliers

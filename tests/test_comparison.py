@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import bayesreg as br
 
@@ -132,3 +132,20 @@ def test_loo_of_a_row_that_moves_sigma_off_the_grid(distance, seed):
     model = br.Linear("y ~ x", coef=br.Normal(0, 10))
     fit = br.fit(model, data)
     assert fit.loo().elpd_i[7] == pytest.approx(fit.log_evidence - br.fit(model, data.drop(7)).log_evidence, abs=1e-7)
+
+
+def test_loo_of_a_row_that_hides_a_second_mode(rng):
+    # With the outlier, σ is near 30 and the prior is believed. Without it, σ is near 1 and the data are.
+    y = rng.normal(size=160) + 100 * (np.arange(160) == 7)
+    model = br.Linear("y ~ 1", intercept=br.Normal(30, 1))
+
+    def log_evidence(y):
+        log_sigma = np.linspace(-3, 6, 20_000)
+        n, variance = len(y), np.exp(2 * log_sigma)
+        about_mean = -(n - 1) / 2 * np.log(2 * np.pi * variance) - n * y.var() / variance / 2 - np.log(n) / 2
+        heights = about_mean + stats.norm.logpdf(y.mean(), 30, np.sqrt(1 + variance / n))
+        return special.logsumexp(heights) + np.log(log_sigma[1] - log_sigma[0])
+
+    fit = br.fit(model, {"y": y})
+    assert fit.summary()["mean"]["sigma"] > 20 > 2 > br.fit(model, {"y": np.delete(y, 7)}).summary()["mean"]["sigma"]
+    assert_allclose(fit.loo().elpd_i, [log_evidence(y) - log_evidence(np.delete(y, i)) for i in range(160)], 0, 1e-7)

@@ -37,6 +37,15 @@ def _evaluate(log_density: LogDensity, axes: Sequence[np.ndarray]) -> np.ndarray
     return np.where(values > -1e200, values, -1e200)
 
 
+def _with_neighbours(marked: np.ndarray, outside: bool) -> np.ndarray:
+    """The marked nodes and those next to one. `outside` says whether the nodes past the grid count as marked."""
+    padded, result = np.pad(marked, 1, constant_values=outside), marked.copy()
+    middle = (slice(1, -1),) * marked.ndim
+    for axis in range(marked.ndim):
+        result |= np.roll(padded, 1, axis)[middle] | np.roll(padded, -1, axis)[middle]
+    return result
+
+
 @dataclass
 class Lattice:
     """The log density at each node. `kept` marks the nodes that matter to the mass or to a moment."""
@@ -70,11 +79,7 @@ class Lattice:
     @cached_property
     def rim(self) -> np.ndarray:
         """For each kept node, whether it has a neighbour that is not kept."""
-        padded, is_inner = np.pad(self.kept, 1), self.kept.copy()
-        middle = (slice(1, -1),) * self.kept.ndim
-        for axis in range(self.kept.ndim):
-            is_inner &= np.roll(padded, 1, axis)[middle] & np.roll(padded, -1, axis)[middle]
-        return ~is_inner[self.kept]
+        return _with_neighbours(~self.kept, outside=True)[self.kept]
 
     def aliasing(self, axis: int) -> float:
         angles = 0.9 * math.pi * np.arange(len(self.axes[axis]))
@@ -117,6 +122,17 @@ def _spaced(low: float, high: float, step: float) -> np.ndarray:
     return np.linspace(low, high, math.ceil((high - low) / step - 1e-9) + 1)
 
 
+def survey(log_density: LogDensity, ranges: Sequence[Range]) -> tuple[list[np.ndarray], np.ndarray]:
+    """The coordinates of each node of the coarse grid on which a search begins, and the log density there."""
+    axes = [_spaced(low, high, 1.0) for low, high in ranges]
+    return [axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")], _evaluate(log_density, axes)
+
+
+def may_hold_mass(values: np.ndarray, peak: float) -> np.ndarray:
+    """The nodes of a coarse grid near which the log density could come within the cutoff of `peak`."""
+    return _with_neighbours(values + _headroom(values) >= peak - CUTOFF, outside=False)
+
+
 def _next_axis(axis: np.ndarray, used: np.ndarray, limits: Range) -> tuple[np.ndarray, bool]:
     """The axis trimmed to the nodes in use, then widened or magnified if need be; and whether it was."""
     first, last = used.nonzero()[0][[0, -1]]
@@ -143,16 +159,15 @@ def _search(
     axes = [_spaced(low, high, 1.0) for low, high in ranges]
     for _ in range(_ROUNDS):
         values = _evaluate(log_density, axes)
-        hopeful = values + _headroom(values)
-        kept = hopeful >= values.max() - CUTOFF
-        for tilt in tilts or ():
-            lift = tilt(np.ix_(*axes))
-            kept |= hopeful + lift >= (values + lift).max() - CUTOFF
+        tilted = [values, *(values + tilt(np.ix_(*axes)) for tilt in tilts or ())]
+        clearance = np.max([own - (own.max() - CUTOFF) for own in tilted], axis=0)
+        kept = clearance + _headroom(values) >= 0
         lattice, every = Lattice(axes, values, kept), range(len(axes))
         used = [kept.any(axis=tuple(k for k in every if k != at)) for at in every]
         axes, changed = map(list, zip(*map(_next_axis, axes, used, limits)))
         if not any(changed) and tilts is not None:
-            if any(ends[0] or ends[-1] for ends in used):
+            # Without the headroom, which on a coarse grid can make a tail seem to go on until it is refined.
+            if any((clearance.take([0, -1], axis=at) >= 0).any() for at in every):
                 raise ConvergenceError("A scale's posterior has a tail too long to integrate. Give it a firmer prior.")
             for at in every:
                 if (aliasing := lattice.aliasing(at)) > _MAX_ALIASING[len(axes)]:
