@@ -30,7 +30,7 @@ MISTAKES = {
     "Did you mean 'sqrt'": lambda d: br.Linear("y ~ sqtr(x)"),
     "'c' has .* not a plain number": lambda d: br.fit(br.Linear("c ~ x"), d),
     "'12 kg' in row 7": lambda d: br.fit(LINE, d.assign(x=d.x.astype(object).mask(d.index == 7, "12 kg"))),
-    "weights must be positive.*row 0": lambda d: br.fit(br.Linear("y ~ x", weights="t"), d),
+    "weights must be positive.*row 0": lambda d: br.fit(br.Linear("y ~ x", weights="t"), d.assign(t=d.t - 0.1)),
     "noise_sd must be positive": lambda d: br.fit(br.Linear("y ~ x", noise_sd="z"), d),
     "weights has 2 values": lambda d: br.fit(br.Linear("y ~ x", weights=[1, 2]), d),
     "sigma must be positive": lambda d: br.Linear("y ~ x", sigma=0),

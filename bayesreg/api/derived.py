@@ -3,6 +3,7 @@
 import math
 import re
 from collections import deque
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ def _parse(text: str, names: list[str]) -> Node:
     tree = expression.parse(text)
     tree = expression.substitute(tree, {Node("pi"): expression.name("pi")}) if "pi" in names else tree
     require_among(expression.names_in(tree), names, "parameter")
+    expression.truth_columns(tree, ())
     return tree
 
 
@@ -36,15 +38,18 @@ def _affine(node: Node, names: list[str]) -> np.ndarray | None:
         return np.eye(1, len(names) + 1, names.index(node.args[0]))[0]
     if not expression.names_in(node):
         return np.append(np.zeros(len(names)), expression.evaluate(node, {}))
-    parts: list = [_affine(arg, names) for arg in node.args]
+    return expression.combine(node, _affine_step, (_affine(arg, names) for arg in node.args))
+
+
+def _affine_step(op: str, *parts: Any) -> np.ndarray | None:
     if any(part is None for part in parts):
         return None
-    if node.op in ("add", "subtract", "negative"):
-        return getattr(np, node.op)(*parts)
-    if node.op == "multiply" and not parts[0][:-1].any():
+    if op in ("add", "subtract", "negative"):
+        return getattr(np, op)(*parts)
+    if op == "multiply" and not parts[0][:-1].any():
         return parts[0][-1] * parts[1]
-    if node.op in ("multiply", "divide") and not parts[1][:-1].any() and parts[1][-1]:
-        return getattr(np, node.op)(parts[0], parts[1][-1])
+    if op in ("multiply", "divide") and not parts[1][:-1].any() and parts[1][-1]:
+        return getattr(np, op)(parts[0], parts[1][-1])
     return None
 
 

@@ -119,7 +119,8 @@ class Estimate(Page):
             ]
         if len(self._modes) > 1:
             notes.append(f"This is the best of {len(self._modes)} distinct optima; see .minima.")
-        title = f"{'MAP' if self.se is None else 'MLE'} of {self.model.title}: {rows_used(self.n, self.dropped)}"
+        used = rows_used(self.n, self.dropped, self.model.reason_for_dropping)
+        title = f"{'MAP' if self.se is None else 'MLE'} of {self.model.title}: {used}"
         lines = self.model.describe() if self.se is None else []
         return (
             title,

@@ -38,7 +38,7 @@ class Posterior(Page):
     method : str
         "closed form", "quadrature", "evidence", "laplace", "importance" or "nuts".
     n, dropped : int
-        The rows used, and those left out for missing values.
+        The rows used, and those left out for missing values or a weight of zero.
     """
 
     def __init__(self, origin: Origin, route: Route) -> None:
@@ -266,7 +266,8 @@ class Posterior(Page):
         notes = self.notes
         if self.method != "nuts" and not self._route.model.improper_priors and math.isfinite(self.log_evidence):
             notes.append(f"log evidence{' (at its maximum)' * (self.method == 'evidence')}: {self.log_evidence:.2f}")
-        title = f"Posterior of {self.model.title} by {self.method}: {rows_used(self.n, self.dropped)}"
+        rows = rows_used(self.n, self.dropped, self.model.reason_for_dropping)
+        title = f"Posterior of {self.model.title} by {self.method}: {rows}"
         return title, self.priors_in_force(), shortened(summary_cells(self.summary(prob), prob)), notes
 
 

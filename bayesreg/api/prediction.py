@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.arguments import interval_ends
+from bayesreg.data.columns import require_no_misspelt_group
 from bayesreg.data.dataset import Basis, Model, new_rows
 from bayesreg.data.rows import Rows
 from bayesreg.errors import InputError
-from bayesreg.model.resolved import Resolved
+from bayesreg.model.resolved import Resolved, ResolvedLinear
 from bayesreg.results.route import Marginals
 from bayesreg.results.tables import with_prob
 from bayesreg.threads import in_threads
@@ -39,9 +40,9 @@ def rows_to_predict(
         raise InputError(f"The new data has no column {weights or noise_sd!r}.")
     if rows.weights is None and model.row_noise is None:
         rows.weights = np.broadcast_to(1.0, len(rows))
-    if rows.groups is not None and getattr(resolved, "fixed_effects", False):
-        codes = rows.groups.codes_among(resolved.levels)  # type: ignore[attr-defined]
-        if (codes < 0).any():
+    if rows.groups is not None and isinstance(resolved, ResolvedLinear):
+        require_no_misspelt_group(str(basis.group), rows.groups.levels, resolved.levels)
+        if resolved.fixed_effects and ((codes := rows.groups.codes_among(resolved.levels)) < 0).any():
             raise InputError(
                 f"{basis.group!r} has the level {rows.groups.levels[rows.groups.codes[codes.argmin()]]!r}, which the "
                 "fit does not know, and fixed effects say nothing of a new group. Use a prior for group_sd."

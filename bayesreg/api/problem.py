@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.data.basis import FormulaBasis
+from bayesreg.data.columns import require_no_misspelt_group
 from bayesreg.data.dataset import Basis, Dataset, Model, open_dataset
 from bayesreg.data.learning import NO_ROWS
 from bayesreg.direct.curve import modes as curve_modes
@@ -84,6 +85,7 @@ class Origin:
                 )
             model = model.without_row_values()
         extra = open_dataset(self.model, more, self.basis, row_noise).fold(reduce_rows, merge)
+        require_no_misspelt_group(str(self.basis.group), extra.levels or (), self.summary.levels or ())
         return replace(self, model=model, summary=merge(self.summary, extra), held=None)
 
 

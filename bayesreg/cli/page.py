@@ -76,7 +76,7 @@ def render_page(outcome: br.Report, given: dict[str, Any], command: Any) -> str:
     return environment.get_template("page.html").render(
         title=posterior.model.title,
         source=os.path.basename(given["data"]),
-        rows=rows_used(posterior.n, posterior.dropped),
+        rows=rows_used(posterior.n, posterior.dropped, posterior.model.reason_for_dropping),
         method=posterior.method,
         words=model_in_words(posterior),
         priors=posterior.priors_in_force(),

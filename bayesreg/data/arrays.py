@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import NUMBER, Columns, as_values, complete_rows
-from bayesreg.data.rows import Rows, one_for_each_row, precision_weights
+from bayesreg.data.columns import NUMBER, Columns, as_values, rows_in_use
+from bayesreg.data.rows import Rows, one_for_each_row, precision_weights, row_labels
 from bayesreg.data.sources import as_frame, is_file, is_frame, open_source, require_columns
 from bayesreg.errors import InputError, brief
 
@@ -70,14 +70,17 @@ def split_pair(data: Any) -> tuple[Any, np.ndarray]:
     return X, y.reshape(-1)
 
 
-def _checked(rows: Rows, names: tuple[str, ...], drop_missing: bool) -> Rows:
+def _checked(rows: Rows, names: tuple[str, ...], drop_missing: bool, noise_role: str | None = None) -> Rows:
+    """The rows in use. At this point `rows.weights` are the user's values, in the given role."""
     with np.errstate(all="ignore"):
         total = rows.X.sum() + rows.y.sum()
-    if np.isfinite(total) and (rows.weights is None or np.isfinite(rows.weights).all()):
+    if np.isfinite(total) and (rows.weights is None or (np.isfinite(rows.weights).all() and rows.weights.all())):
         return rows
     values = dict(zip(names, rows.X.T)) | {"y " if "y" in names else "y": rows.y}
-    values |= {} if rows.weights is None else {"weights": rows.weights}
-    columns = complete_rows(Columns(values, {}, {}, rows.labels), drop_missing)
+    noise_name = f"{noise_role} " if noise_role in names else str(noise_role)
+    values |= {} if rows.weights is None else {noise_name: rows.weights}
+    weights_name = noise_name if noise_role == "weights" else None
+    columns = rows_in_use(Columns(values, {}, {}, rows.labels), drop_missing, weights_name)
     if columns.kept is None:
         return rows
     complete = rows.take(columns.kept)
@@ -144,9 +147,9 @@ def array_rows(
     if noise:
         if isinstance(noise[1], str):
             raise InputError(f"Without a formula there are no named columns, so {noise[0]} must be an array.")
-        rows.weights = one_for_each_row(noise[0], noise[1], len(y))
+        rows.weights = one_for_each_row(noise[0], noise[1], len(y), row_labels(data))
     if drop_missing or noise:
-        rows = _checked(rows, basis.columns, drop_missing)
+        rows = _checked(rows, basis.columns, drop_missing, noise[0] if noise else None)
     else:
         rows.check_finite = partial(_checked, Rows(matrix, y, index=index), basis.columns, False)
     if noise and rows.weights is not None:

@@ -12,14 +12,14 @@ import pandas as pd
 from bayesreg.data import transforms
 from bayesreg.data.cells import locate
 from bayesreg.data.coding import Coding, coding, full_rank_pieces
-from bayesreg.data.columns import DATE, TEXT, Columns, Labels, as_labels, level_key, read_columns
+from bayesreg.data.columns import DATE, TEXT, Columns, Labels, as_labels, level_key, read_columns, rows_in_use
 from bayesreg.data.rows import Rows, precision_weights
 from bayesreg.errors import InputError, listing
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
 from bayesreg.model.factors import MAX_COLUMNS, TRANSFORMS, Factor, options
 from bayesreg.model.formula import Formula, curve_formula, parse_formula
-from bayesreg.model.functions import NUMPY, TESTS
+from bayesreg.model.functions import NUMPY
 
 # No formula can name this column, since names lose the spaces at their ends.
 ROW_NOISE = " noise"
@@ -87,7 +87,9 @@ class FormulaBasis:
 
     def read(self, frame: pd.DataFrame, drop_missing: bool, fitting: bool = True) -> Columns:
         values, labelled = self._uses(fitting)
-        return read_columns(frame, {name: self.kinds.get(name) for name in values}, labelled, drop_missing)
+        columns = read_columns(frame, {name: self.kinds.get(name) for name in values}, labelled)
+        weights = self.noise[1] if fitting and self.noise and self.noise[0] == "weights" else None
+        return rows_in_use(columns, drop_missing, weights)
 
     def is_category(self, factor: Factor) -> bool:
         return factor.node.op == "C" or (factor.node.op == "name" and self.kinds[factor.node.args[0]] == TEXT)
@@ -97,7 +99,7 @@ class FormulaBasis:
         if node.op == "name":
             return columns.labels[node.args[0]]
         values = self.numbers(node, columns)
-        return as_labels(values.astype(bool) if node.op in TESTS else values, factor.label)
+        return as_labels(values.astype(bool) if node.is_truth_value else values, factor.label)
 
     def numbers(self, node: Node, columns: Columns) -> np.ndarray:
         """The value of a part of a factor that must be one column of finite numbers."""
@@ -138,8 +140,8 @@ class FormulaBasis:
         if node.op in ("equal", "not_equal") and (texts := [a for a in node.args if self._is_text(a, columns)]):
             sides = [self._as_text(arg, columns) for arg in node.args]
             values[key := f"{len(values)} {texts[0]}"] = NUMPY[node.op](*sides).astype(float)
-        elif node.op in NUMPY:
-            return Node(node.op, tuple(self._arithmetic(arg, columns, values) for arg in node.args))
+        elif node.is_arithmetic:
+            return node._replace(args=tuple(self._arithmetic(arg, columns, values) for arg in node.args))
         elif node.op == "pi" or (node.op == "literal" and isinstance(node.args[0], int | float)):
             return node
         elif node.op == "literal":

@@ -9,9 +9,9 @@ import pandas as pd
 
 from bayesreg.data.cells import TextColumn, locate
 from bayesreg.errors import InputError, listing
-from bayesreg.model.expression import normal_text
+from bayesreg.model.expression import normal_text, quote
 
-NUMBER, DATE, TEXT = "number", "date", "text"
+NUMBER, DATE, TEXT, TRUTH = "number", "date", "text", "truth"
 
 
 class Labels(NamedTuple):
@@ -48,6 +48,26 @@ def sorted_levels(levels: Iterable[Any]) -> list[Any]:
     return sorted(distinct, key=lambda level: (1, 0, level) if isinstance(level, str) else (0, level, ""))
 
 
+def _loose_spelling(level: object) -> str:
+    return "".join(str(level).casefold().split())
+
+
+def require_no_misspelt_group(group: str, given: Iterable[Any], known: Sequence[Any]) -> None:
+    """Refuse a new group that is a known one but for case or spaces, unless those set the known ones apart."""
+    keys = set(map(level_key, known))
+    if not (new := [level for level in given if level_key(level) not in keys]):
+        return
+    by_spelling = {_loose_spelling(level): level for level in known}
+    if len(by_spelling) < len(known):
+        return
+    for level in new:
+        if (near := by_spelling.get(_loose_spelling(level))) is not None:
+            raise InputError(
+                f"{group!r} has the level {level!r}, which the fit does not know. Did you mean {near!r}? "
+                "Spell it as it was fitted or, if it is a new group, give it a name that differs by more."
+            )
+
+
 def _plain(level: Any) -> Any:
     """A level that JSON can hold."""
     if isinstance(level, np.generic):
@@ -77,8 +97,21 @@ def _days(values: Any) -> np.ndarray:
     return np.asarray(values) / np.timedelta64(1, "D")
 
 
+def _truth_values(column: pd.Series, name: str) -> np.ndarray:
+    values = as_values(column, name, NUMBER)[1]
+    if (odd := np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))).size:
+        raise InputError(
+            f"&, | and ~ need truth values, and column {name!r} has {values[odd[0]]:g} in "
+            f"{locate(getattr(column, 'index', pd.RangeIndex(len(values))), odd[:1])}. "
+            f"Write a comparison, such as ({quote(name)} > 0)."
+        )
+    return values
+
+
 def as_values(column: pd.Series, name: str, expected: str | None = None) -> tuple[str, Any]:
     """A column's kind, and its floats or its labels."""
+    if expected == TRUTH:
+        return TRUTH, _truth_values(column, name)
     code = column.dtype.kind
     values: Any = column
     if expected == TEXT or (expected is None and isinstance(column.dtype, pd.CategoricalDtype)):
@@ -107,7 +140,7 @@ def as_values(column: pd.Series, name: str, expected: str | None = None) -> tupl
 
 
 class Columns(NamedTuple):
-    """The complete rows of a chunk. `kept` marks them among all its rows, if any were left out."""
+    """The rows of a chunk. `kept` marks them among all its rows, if any were left out."""
 
     values: dict[str, Any]
     labels: dict[str, Labels]
@@ -115,21 +148,35 @@ class Columns(NamedTuple):
     index: pd.Index
     kept: np.ndarray | None = None
 
+    def take(self, chosen: np.ndarray) -> "Columns":
+        """The rows that a mask marks."""
+        kept = chosen
+        if self.kept is not None:
+            kept = self.kept.copy()
+            kept[self.kept] = chosen
+        return Columns(
+            {name: c.take(chosen) if isinstance(c, Labels) else c[chosen] for name, c in self.values.items()},
+            {name: labels.take(chosen) for name, labels in self.labels.items()},
+            self.kinds,
+            self.index[chosen],
+            kept,
+        )
 
-def read_columns(
-    frame: pd.DataFrame, kinds: Mapping[str, str | None], labelled: Iterable[str], drop_missing: bool
-) -> Columns:
+
+def read_columns(frame: pd.DataFrame, kinds: Mapping[str, str | None], labelled: Iterable[str]) -> Columns:
     """Read columns as values of the given kinds (None finds out), and the `labelled` ones as categories."""
     values, found = {}, {}
     for name, expected in kinds.items():
         found[name], values[name] = as_values(frame[name], name, expected)
     labels = {name: as_labels(frame[name], name) for name in labelled}
     labels |= {name: column for name, column in values.items() if isinstance(column, Labels)}
-    return complete_rows(Columns(values, labels, found, frame.index), drop_missing)
+    return Columns(values, labels, found, frame.index)
 
 
-def complete_rows(columns: Columns, drop_missing: bool) -> Columns:
-    """Refuse infinities, and refuse or drop missing values."""
+def rows_in_use(columns: Columns, drop_missing: bool, weights: str | None = None) -> Columns:
+    """Leave out the rows whose `weights` are zero. In the rest, refuse infinities, and refuse or drop gaps."""
+    if weights is not None and not columns.values[weights].all():
+        columns = columns.take(columns.values[weights] != 0)
     gaps = {name: labels.codes < 0 for name, labels in columns.labels.items() if labels.codes.min(initial=0) < 0}
     for name, column in columns.values.items():
         if not isinstance(column, Labels) and not np.isfinite(column).all():
@@ -146,11 +193,4 @@ def complete_rows(columns: Columns, drop_missing: bool) -> Columns:
             f"Values are missing: {'; '.join(places[:8])}{more}. Fill them in, or leave those rows out with "
             'missing="drop" (--missing drop).'
         )
-    kept = ~np.logical_or.reduce(list(gaps.values()))
-    return Columns(
-        {name: c.take(kept) if isinstance(c, Labels) else c[kept] for name, c in columns.values.items()},
-        {name: labels.take(kept) for name, labels in columns.labels.items()},
-        columns.kinds,
-        columns.index[kept],
-        kept,
-    )
+    return columns.take(~np.logical_or.reduce(list(gaps.values())))

@@ -1,5 +1,6 @@
 """A model's data, opened: its basis, and its rows whole or in chunks."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -9,10 +10,10 @@ import pandas as pd
 
 from bayesreg.data.arrays import ArrayBasis, array_rows
 from bayesreg.data.basis import ROW_NOISE, FormulaBasis
-from bayesreg.data.columns import NUMBER, TEXT, as_values
+from bayesreg.data.columns import NUMBER, TEXT, TRUTH, as_values
 from bayesreg.data.curves import curve_basis, inputs_of
 from bayesreg.data.learning import NO_ROWS, Learner
-from bayesreg.data.rows import Rows, one_for_each_row, precision_weights
+from bayesreg.data.rows import Rows, one_for_each_row, precision_weights, row_labels
 from bayesreg.data.sources import (
     Chunks,
     InMemory,
@@ -25,8 +26,10 @@ from bayesreg.data.sources import (
 )
 from bayesreg.errors import InputError
 from bayesreg.model import expression
+from bayesreg.model.formula import advice_for_a_curve
 from bayesreg.model.linear import FLAT, Linear
-from bayesreg.model.nonlinear import Nonlinear
+from bayesreg.model.noise import one_number_for_all
+from bayesreg.model.nonlinear import Nonlinear, right_side
 
 type Model = Linear | Nonlinear
 type Basis = FormulaBasis | ArrayBasis
@@ -100,6 +103,17 @@ class TableDataset(Dataset):
         return frame if kept is None else frame[kept]
 
 
+def _if_not_a_column(basis: FormulaBasis, name: str) -> str:
+    """What else a name that the data lack may have been meant as."""
+    if basis.noise and name == basis.noise[1]:
+        return one_number_for_all(basis.noise[0], name) if re.fullmatch(r"[\d.]+(e[+-]?\d+)?", name) else ""
+    if basis.kinds or name in expression.names_in(basis.formula.response.node):
+        return ""
+    if basis.inputs is not None:
+        return f"If it is a parameter, give it a start: start={{{name!r}: 1}}, or --start {name}=1."
+    return advice_for_a_curve(basis.text)
+
+
 def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[FormulaBasis, Source]:
     """Open the data, and settle what `.` and `pi` mean in it."""
     formula = basis.formula
@@ -111,8 +125,17 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
         taken = {*expression.names_in(formula.response.node), basis.group, *(basis.noise or [])[1:]}
         others = [name for name in source.names if name not in taken] if formula.has_dot else None
         basis = FormulaBasis(basis.text, basis.intercept, others, None, basis.noise, "pi" in source.names)
-    require_columns([name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE], source.names, also)
+    needed = [name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE]
+    require_columns(needed, source.names, also, partial(_if_not_a_column, basis))
     return basis, source
+
+
+def _truth_columns(basis: FormulaBasis) -> list[str]:
+    trees = [factor.node for factor in (basis.formula.response, *basis.formula.factors)]
+    if basis.inputs is not None:
+        trees.append(right_side(basis.text))
+    columns = set(basis.columns_in_use(fitting=True)[0])
+    return [name for tree in trees if not tree.is_leaf for name in expression.truth_columns(tree, columns)]
 
 
 def open_dataset(
@@ -127,7 +150,7 @@ def open_dataset(
         assert not isinstance(known, FormulaBasis)
         return Dataset(*array_rows(data, known, noise, drop_missing), held=data)
     assert not isinstance(known, ArrayBasis)
-    held, also = data, []
+    held, labels, also = data, row_labels(data), []
     if isinstance(model, Nonlinear):
         basis, data = curve_basis(model, data, known)
         also = [*model.parameters, *model.fixed]
@@ -140,7 +163,7 @@ def open_dataset(
     if known is None:
         response = basis.formula.response
         numeric = (basis.noise or [])[1:] + expression.names_in(response.node) * (response.node.op == "name")
-        basis.kinds = dict.fromkeys(numeric, NUMBER)
+        basis.kinds = dict.fromkeys(numeric, NUMBER) | dict.fromkeys(_truth_columns(basis), TRUTH)
     if in_memory and source.n_rows is None:
         held = source.whole([name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE])
         source = InMemory(held)
@@ -149,7 +172,7 @@ def open_dataset(
     if noise and basis.noise and not isinstance(noise[1], str):
         if source.n_rows is None:
             raise InputError(f"With data in chunks, {noise[0]} must be the name of a column.")
-        values = one_for_each_row(noise[0], noise[1], source.n_rows)
+        values = one_for_each_row(noise[0], noise[1], source.n_rows, labels)
         source = InMemory(source.whole(source.names).assign(**{basis.noise[1]: values}))
     dataset = TableDataset(basis, source, drop_missing, known is None, held)
     if basis.inputs and (texts := [name for name in basis.inputs if basis.kinds[name] == TEXT]):
@@ -188,9 +211,10 @@ def new_rows(basis: Basis, new: Any, noise: tuple[str, Any] | None) -> tuple[Row
     if noise and (not isinstance(noise[1], str) or noise[1] in frame):
         role, values = noise
         values = as_values(frame[values], values, NUMBER)[1] if isinstance(values, str) else values
-        values = one_for_each_row(role, values, len(index))
+        values = one_for_each_row(role, values, len(index), row_labels(new))
         values = values if rows.kept is None else values[rows.kept]
-        known = ~np.isnan(values)
+        # A weight of zero leaves an observation's variance infinite, so like a missing one it gets no band.
+        known = ~np.isnan(values) & ((values != 0) | (role == "noise_sd"))
         rows.weights = np.full(len(values), np.nan)
         rows.weights[known] = precision_weights(role, values[known], rows.labels[known])
     return rows, pd.RangeIndex(len(index)) if is_file(new) else index

@@ -14,7 +14,7 @@ from bayesreg.errors import InputError
 from bayesreg.model import expression
 from bayesreg.model.factors import TRANSFORMS, Factor, options
 
-NO_ROWS = "The data has no rows to fit: it is empty, or every row has a missing value."
+NO_ROWS = "The data has no rows to fit: it is empty, or every row has a missing value or a weight of zero."
 
 
 def on_complete_rows(

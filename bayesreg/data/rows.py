@@ -1,6 +1,6 @@
 """The design matrix of some rows, which is all that the two sides are given of the data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from bayesreg.data.cells import locate
 from bayesreg.data.columns import Labels
 from bayesreg.errors import InputError
+from bayesreg.model.noise import RowValues
 
 
 @dataclass(slots=True)
@@ -61,18 +62,34 @@ def precision_weights(role: str, values: np.ndarray, index: pd.Index) -> np.ndar
     """Weights from the values of `weights` or of `noise_sd`."""
     if not ((values > 1e-150) & (values < 1e150)).all():
         bad = np.flatnonzero(~((values > 1e-150) & (values < 1e150)))
-        raise InputError(
-            f"{role} must be positive and finite, but is {values[bad[0]]:g} in {locate(index, bad)}. "
-            "To leave a row out, remove it."
-        )
+        raise InputError(f"{role} must be positive and finite, but is {values[bad[0]]:g} in {locate(index, bad)}.")
     return values if role == "weights" else values**-2.0
 
 
-def one_for_each_row(role: str, values: Any, n: int) -> np.ndarray:
+def row_labels(data: object) -> pd.Index | None:
+    """The index that the user gave the rows, in a frame, a dict of columns or the pair (X, y)."""
+    parts = data.values() if isinstance(data, Mapping) else data if isinstance(data, tuple | list) else [data]
+    return next((part.index for part in parts if isinstance(part, pd.DataFrame | pd.Series)), None)
+
+
+def in_order_of(index: pd.Index | None, name: str, values: object, array: np.ndarray) -> np.ndarray:
+    """The `array` made from `values`, matched to the rows by label where both have labels."""
+    own = values.index if isinstance(values, pd.Series | RowValues) else None
+    if own is None or index is None or own.equals(index):
+        return array
+    if not (own.is_unique and index.is_unique and index.isin(own).all()):
+        raise InputError(
+            f"{name} is a Series whose index does not match the rows' one for one. Give it their index or, if it is "
+            "already in their order, pass .to_numpy()."
+        )
+    return array[own.get_indexer(index)]
+
+
+def one_for_each_row(role: str, values: Any, n: int, index: pd.Index | None = None) -> np.ndarray:
     try:
         array = np.asarray(values, dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"{role} must be a number, or one number for each row.") from None
     if array.shape not in ((), (n,)):
         raise InputError(f"{role} has {array.size} values, but the data has {n} rows.")
-    return np.broadcast_to(array, (n,))
+    return in_order_of(index, role, values, np.broadcast_to(array, (n,)))

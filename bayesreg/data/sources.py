@@ -69,11 +69,18 @@ def _unmasked(column: Any) -> Any:
     return pd.Series(column).to_numpy() if isinstance(column, np.ma.MaskedArray) else column
 
 
-def require_columns(wanted: Iterable[str], names: list[str], also: Iterable[str] = ()) -> None:
+def require_columns(
+    wanted: Iterable[str], names: list[str], also: Iterable[str] = (), advice: Callable[[str], str] | None = None
+) -> None:
     present = set(names)
     for name in wanted:
         if name not in present:
-            raise InputError(f"The data has no column {name!r}. {suggestion(name, [*names, *also])}")
+            sentences = [
+                f"The data has no column {name!r}.",
+                suggestion(name, [*names, *also]),
+                advice and advice(name),
+            ]
+            raise InputError(" ".join(filter(None, sentences)))
         if len(present) < len(names) and names.count(name) > 1:
             raise InputError(f"The data has {names.count(name)} columns named {name!r}. Rename one.")
 

@@ -5,17 +5,18 @@ import keyword
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesreg.errors import InputError, brief, suggestion
-from bayesreg.model.functions import ALIASES, FUNCTIONS, NUMPY, arity
+from bayesreg.model.functions import ALIASES, FUNCTIONS, LOGICAL, NUMPY, TESTS, arity
 from bayesreg.threads import no_warnings
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 100
+MAX_TERMS = 2_000
 
 QUOTED = r"""`(?:[^`]|``)+`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 # Not \w, which leaves out the combining marks of many scripts.
@@ -41,19 +42,37 @@ _SYMBOLS: dict[type, tuple[str, str, int]] = {
     ast.Pow: ("power", "**", 6),
 }
 _SPELLING = {name: (symbol, level) for name, symbol, level in _SYMBOLS.values()}
+# The operators that group from the left, with their precedence.
+_CHAINING = {name: level for name, (_, level) in _SPELLING.items() if 1 <= level <= 4}
 _MODULES = ("np.", "numpy.", "math.")
 
 
 class Node(NamedTuple):
-    """A call `op(*args, **keywords)`. The leaves "name" and "literal" hold a plain value in `args`."""
+    """A call `op(*args, **keywords)`. The leaves "name" and "literal" hold a plain value in `args`.
+
+    A run such as a + b - c is one "chain" with `operators` between its arguments, so that a long sum is not deep.
+    """
 
     op: str
     args: tuple[Any, ...] = ()
     keywords: tuple[tuple[str, Any], ...] = ()
+    operators: tuple[str, ...] = ()
 
     @property
     def is_leaf(self) -> bool:
         return self.op in ("name", "literal")
+
+    @property
+    def is_arithmetic(self) -> bool:
+        return self.op in NUMPY or self.op == "chain"
+
+    @property
+    def last_operation(self) -> str:
+        return self.operators[-1] if self.operators else self.op
+
+    @property
+    def is_truth_value(self) -> bool:
+        return self.last_operation in TESTS or (self.op == "literal" and isinstance(self.args[0], bool))
 
 
 def name(text: str) -> Node:
@@ -64,8 +83,27 @@ def literal(value: Any) -> Node:
     return Node("literal", (value,))
 
 
+def continues(left: Node, op: str) -> bool:
+    """Whether `left op right` lengthens a run of operators of one precedence."""
+    return op in _CHAINING and _CHAINING.get(left.last_operation) == _CHAINING[op]
+
+
 def call(op: str, *args: Node) -> Node:
+    if args and continues(args[0], op):
+        left, right = args
+        return Node("chain", (*left.args, right), operators=(*(left.operators or [left.op]), op))
     return Node(op, args)
+
+
+def combine[T](node: Node, apply: Callable[..., T], parts: Iterable[T]) -> T:
+    """`apply(op, *parts)`, given a part for each of the node's arguments; for a chain, pair by pair from the left."""
+    if node.op != "chain":
+        return apply(node.op, *parts)
+    remaining = iter(parts)
+    result = next(remaining)
+    for op, part in zip(node.operators, remaining):
+        result = apply(op, result, part)
+    return result
 
 
 def normal_text(text: object) -> str:
@@ -135,7 +173,10 @@ class _Parser:
         return f" {stand_in} "
 
     def _too_deep(self) -> InputError:
-        return InputError(f"{brief(self.text)} nests more than {MAX_DEPTH} operations, which is the limit.")
+        return InputError(
+            f"{brief(self.text)} nests more than {MAX_DEPTH} operations, or has more than {MAX_TERMS:,} terms in a "
+            "row, which are the limits."
+        )
 
     def _refusal(self) -> InputError:
         return InputError(
@@ -169,9 +210,11 @@ class _Parser:
                 return literal(math.e) if word in ("np.e", "math.e") else name(word)
             case ast.UnaryOp(op=ast.UAdd()):
                 return self._convert(node.operand, depth + 1)
+            case ast.BinOp(op=op) if type(op) in _SYMBOLS and _SYMBOLS[type(op)][0] in _CHAINING:
+                return self._run(node, depth)
             case ast.UnaryOp(op=op) | ast.BinOp(op=op) | ast.Compare(ops=[op]) if type(op) in _SYMBOLS:
                 operands = [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
-                return self._arithmetic(_SYMBOLS[type(op)][0], operands, depth)
+                return self._arithmetic([_SYMBOLS[type(op)][0]], operands, depth)
             case ast.List() | ast.Tuple() if self.calls:
                 return Node("list", tuple(self._convert(item, depth + 1) for item in node.elts))
             case ast.Call():
@@ -193,15 +236,28 @@ class _Parser:
             )
         if node.keywords or len(node.args) != arity(plain):
             raise InputError(f"{word} takes {arity(plain)} unnamed argument(s), in {brief(self.text)}.")
-        return self._arithmetic(plain, node.args, depth)
+        return self._arithmetic([plain], node.args, depth)
 
-    def _arithmetic(self, op: str, operands: list[ast.expr], depth: int) -> Node:
-        result = Node(op, tuple(self._convert(operand, depth + 1) for operand in operands))
+    def _run(self, last: ast.BinOp, depth: int) -> Node:
+        """Python nests a + b - c to the left, one level for each term."""
+        level, operators, operands = _SYMBOLS[type(last.op)][2], [], []
+        node: ast.expr = last
+        while isinstance(node, ast.BinOp) and type(node.op) in _SYMBOLS and _SYMBOLS[type(node.op)][2] == level:
+            operators.append(_SYMBOLS[type(node.op)][0])
+            operands.append(node.right)
+            node = node.left
+        if len(operands) >= MAX_TERMS:
+            raise self._too_deep()
+        return self._arithmetic(operators[::-1], [node, *reversed(operands)], depth)
+
+    def _arithmetic(self, operators: Sequence[str], operands: list[ast.expr], depth: int) -> Node:
+        op, args = operators[0], tuple(self._convert(operand, depth + 1) for operand in operands)
+        result = Node(op, args) if len(operators) == 1 else Node("chain", args, operators=tuple(operators))
         for arg in result.args:
             is_text = arg.op == "literal" and not isinstance(arg.args[0], int | float)
             if arg.op == "list" or (is_text and not (self.calls and op in ("equal", "not_equal"))):
                 raise self._refusal()
-        if all(part.op in NUMPY or part.op in ("literal", "pi") for part in walk(result)):
+        if _is_constant(result):
             with np.errstate(all="ignore"):
                 if not np.isfinite(evaluate(result, {})):
                     raise InputError(f"{render(result)} is not a finite number: the limit is about 1e308.")
@@ -222,16 +278,42 @@ def names_in(node: Node) -> list[str]:
     return list(dict.fromkeys(part.args[0] for part in walk(node) if part.op == "name"))
 
 
+def _is_constant(node: Node) -> bool:
+    return all(part.is_arithmetic or part.op in ("literal", "pi") for part in walk(node))
+
+
+def truth_columns(node: Node, columns: Collection[str]) -> list[str]:
+    """The columns that `&`, `|` or `~` act on. Anything else that they act on must be a truth value."""
+    found = []
+    for part in walk(node):
+        if part.last_operation not in LOGICAL:
+            continue
+        for arg in part.args:
+            if arg.op == "name" and arg.args[0] in columns:
+                found.append(arg.args[0])
+            elif not arg.is_truth_value:
+                is_group = part.op == "logical_or" and part.args[0] == literal(1)
+                raise InputError(
+                    f"In {brief(render(part))}, {_SPELLING[part.last_operation][0]} needs truth values, such as "
+                    f"(x > 0) or a column of True and False, and {brief(render(arg))} is a number."
+                    + (" A (1|g) term belongs in a linear model's formula, outside any function." if is_group else "")
+                )
+    return found
+
+
+def _degree_of(op: str, *degrees: int) -> int:
+    if op in ("add", "subtract", "negative"):
+        return max(degrees)
+    if op == "multiply" or (op == "divide" and not degrees[1]):
+        return sum(degrees)
+    return 2 if any(degrees) else 0
+
+
 def degree(node: Node, names: Collection[str]) -> int:
     """0 if the tree is free of the names, 1 if it is linear in them, and otherwise more."""
     if node.is_leaf:
         return int(node.op == "name" and node.args[0] in names)
-    degrees = [degree(arg, names) for arg in node.args]
-    if node.op in ("add", "subtract", "negative"):
-        return max(degrees)
-    if node.op == "multiply" or (node.op == "divide" and not degrees[1]):
-        return sum(degrees)
-    return 2 * any(degrees)
+    return combine(node, _degree_of, (degree(arg, names) for arg in node.args))
 
 
 def substitute(node: Node, replacements: Mapping[Node, Node]) -> Node:
@@ -249,7 +331,7 @@ def evaluate(node: Node, values: Mapping[str, Any], table: Mapping[str, Callable
         return float(node.args[0]) if isinstance(node.args[0], int) else node.args[0]
     if node.op == "pi":
         return math.pi
-    result = table[node.op](*(evaluate(arg, values, table) for arg in node.args))
+    result = combine(node, lambda op, *args: table[op](*args), (evaluate(arg, values, table) for arg in node.args))
     return result.astype("float64") if str(getattr(result, "dtype", "")) == "bool" else result
 
 
@@ -262,15 +344,17 @@ def render(node: Node, context: int = 0) -> str:
         return f"({text})" if text.startswith("-") and context else text
     if node.op == "pi":
         return "pi"
-    if node.op not in _SPELLING:
+    if node.last_operation not in _SPELLING:
         inside = [render(arg) for arg in node.args] + [f"{key}={render(arg)}" for key, arg in node.keywords]
         return f"[{', '.join(inside)}]" if node.op == "list" else f"{node.op}({', '.join(inside)})"
-    symbol, level = _SPELLING[node.op]
+    symbol, level = _SPELLING[node.last_operation]
     if len(node.args) == 1:
         text = symbol + render(node.args[0], level)
     else:
-        left = render(node.args[0], level + (level in (0, 6)))
-        text = f"{left} {symbol} {render(node.args[1], level + (level != 6))}"
+        # Powers group from the right, comparisons do not group, and the rest group from the left.
+        text = render(node.args[0], level if node.last_operation in _CHAINING else level + 1)
+        for op, arg in zip(node.operators or [node.op], node.args[1:]):
+            text += f" {_SPELLING[op][0]} {render(arg, level if op == 'power' else level + 1)}"
     return f"({text})" if level < context else text
 
 
@@ -290,7 +374,7 @@ def constant(node: Node, constructors: Mapping[str, Callable[..., Any]] | None =
             return constructors[node.op](*args, **keywords)
         except TypeError as error:
             raise InputError(f"{brief(render(node))} has the wrong arguments: {error}.") from None
-    if not all(part.op in NUMPY or part.op in ("literal", "pi") for part in walk(node)):
+    if not _is_constant(node):
         raise InputError(f"Expected a plain value, such as a number, but got {brief(render(node))}.")
     value = float(evaluate(node, {}))
     return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -79,7 +79,7 @@ def code_factor(code: str) -> Factor:
     is_python = code.isascii() and not re.search(r"[`^]", code) and "." in code
     try:
         label = ast.unparse(ast.parse(code.strip(), mode="eval")) if is_python else expression.render(node)
-    except SyntaxError:
+    except (SyntaxError, RecursionError):
         label = expression.render(node)
     return Factor(label, _checked(node))
 

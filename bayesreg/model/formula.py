@@ -220,7 +220,10 @@ class _RightSide:
                 f"would be plain {shown}. Write I({shown}**{power})."
             )
         if not (isinstance(exponent, str) and re.fullmatch(r"[1-9][0-9]{0,8}", exponent)):
-            raise InputError(f"After {sign} a formula needs a positive whole number, as in (a + b){sign}2.")
+            raise InputError(
+                f"In a formula {sign} crosses terms, up to an order such as that of (a + b){sign}2, and does not raise "
+                "to a power. Put arithmetic inside I(…)."
+            )
         result = base
         for _ in range(min(int(exponent), len(base)) - 1):
             result = _interact(result, base)
@@ -265,6 +268,24 @@ def split_sides(text: str) -> tuple[str, str]:
         if match[0] == "~":
             return text[: match.start()], text[match.end() :]
     raise InputError(f"A formula has a response, a tilde and terms, as in 'y ~ x', but got {brief(text)}.")
+
+
+def advice_for_a_curve(text: str) -> str:
+    """A sentence for the errors of a linear formula that may have been meant as a curve with parameters."""
+    try:
+        tree = expression.parse(split_sides(text)[1])
+    except InputError:
+        return ""
+    names = expression.names_in(tree)
+    has_groups = any(node.last_operation == "logical_or" for node in expression.walk(tree))
+    # A sum of separate names, each perhaps transformed, has no parameter in it.
+    terms = tree.args if tree.last_operation in ("add", "subtract") else [tree]
+    if has_groups or len(names) < 2 or all(len(expression.names_in(term)) < 2 for term in terms):
+        return ""
+    return (
+        "If this is a curve with parameters, give each one a start: br.Nonlinear(…, start={name: value}), or "
+        "--start NAME=VALUE."
+    )
 
 
 @lru_cache(maxsize=256)

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-TESTS = (
-    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
-    *("logical_and", "logical_or", "logical_not"),
-)
+LOGICAL = ("logical_and", "logical_or", "logical_not")
+TESTS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", *LOGICAL)
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)

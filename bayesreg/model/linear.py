@@ -6,7 +6,7 @@ from typing import Any
 
 from bayesreg.errors import InputError, brief
 from bayesreg.model.expression import check_length
-from bayesreg.model.formula import parse_formula
+from bayesreg.model.formula import Formula, advice_for_a_curve, parse_formula
 from bayesreg.model.noise import DEFAULT_SIGMA, NoiseModel, scale_line
 from bayesreg.model.priors import Flat, Normal, Scale, as_scale, describe
 
@@ -37,6 +37,13 @@ def _coefficient_prior(prior: Any, name: str) -> Flat | Normal:
     return prior
 
 
+def _parsed(formula: str) -> Formula:
+    try:
+        return parse_formula(formula)
+    except InputError as error:
+        raise InputError(f"{error} {advice_for_a_curve(formula)}".strip()) from None
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Linear(NoiseModel):
     """The model y = Xφ + Normal(0, σ²), with an optional intercept for each group.
@@ -55,9 +62,9 @@ class Linear(NoiseModel):
         The sd of the ``(1|g)`` effects; by default ``HalfStudentT(3, sd of y)``. ``Flat()`` gives
         fixed effects, which absorb the intercept.
     weights : str or array, optional
-        Precision weights: a row's variance is σ²/w.
+        Precision weights: a row's variance is σ²/w. A row of weight zero is left out, and counted.
     noise_sd : str or array, optional
-        Known noise sds, in place of `sigma`.
+        Known noise sds, in place of `sigma`. A Series of either is matched to the rows by its index.
     missing : "raise" or "drop"
     """
 
@@ -79,7 +86,7 @@ class Linear(NoiseModel):
         missing: str = "raise",
     ) -> None:
         self._set_noise(sigma, weights, noise_sd, missing)
-        parsed = None if formula is None else parse_formula(check_length(formula, "formula"))
+        parsed = None if formula is None else _parsed(check_length(formula, "formula"))
         if isinstance(coef, Mapping):
             coef = NamedPriors({key: _coefficient_prior(coef[key], f"coef[{key!r}]") for key in coef})
         else:

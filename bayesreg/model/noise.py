@@ -5,31 +5,45 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.errors import InputError, brief
 from bayesreg.model.expression import normal_text
-from bayesreg.model.priors import Jeffreys, Scale, as_scale, describe
+from bayesreg.model.priors import EVIDENCE, Jeffreys, Scale, as_scale, describe, is_vector
 
 DEFAULT_SIGMA = Jeffreys()
 
 
+def one_number_for_all(role: str, number: str) -> str:
+    """What to write in place of one number as `weights` or `noise_sd`."""
+    if role == "noise_sd":
+        return f"For one known sd, write sigma={number} (--sigma {number})."
+    return "Equal weights change nothing but the unit of sigma, so leave them out."
+
+
 class RowValues:
-    """A frozen array of weights or sds, one for each row."""
+    """A frozen array of weights or sds, one for each row, with its `index` if it was a Series."""
 
     def __init__(self, values: Any, name: str) -> None:
+        self.index: pd.Index | None = values.index if isinstance(values, pd.Series | RowValues) else None
         try:
             self.values = np.array(values, dtype=float)
         except (TypeError, ValueError):
-            self.values = np.empty(())
+            self.values = np.empty((0, 0))
         if self.values.ndim != 1:
-            raise InputError(f"{name} must be a column's name or one number a row, but got {brief(values)}.")
+            cure = one_number_for_all(name, f"{self.values:g}") if self.values.ndim == 0 else ""
+            raise InputError(
+                f"{name} must be a column's name or one number a row, but got {brief(values)}. {cure}".strip()
+            )
         self.values.flags.writeable = False
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.values, dtype=dtype, copy=copy)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, RowValues) and np.array_equal(self.values, other.values, equal_nan=True)
+        if not isinstance(other, RowValues) or not np.array_equal(self.values, other.values, equal_nan=True):
+            return False
+        return other.index is None if self.index is None else self.index.equals(other.index)
 
     def __hash__(self) -> int:
         return hash(len(self.values))
@@ -58,6 +72,12 @@ class NoiseModel:
                 "noise_sd gives each row's noise in full, so the model takes neither sigma nor weights. "
                 "For noise known up to a factor, use weights = 1/sd² alone."
             )
+        is_column = isinstance(sigma, str) and sigma != EVIDENCE
+        if is_column or is_vector(sigma):
+            raise InputError(
+                f'sigma must be a positive number, a prior or "evidence", but got {brief(sigma, 40)}. '
+                "Give a known sd for each row as noise_sd=…."
+            )
         self._set(sigma=as_scale(sigma, "sigma") if noise_sd is None else None, missing=missing)
         for name, value in (("weights", weights), ("noise_sd", noise_sd)):
             if value is not None:
@@ -70,6 +90,12 @@ class NoiseModel:
         if self.noise_sd is not None:
             return "noise_sd", self.noise_sd
         return None if self.weights is None else ("weights", self.weights)
+
+    @property
+    def reason_for_dropping(self) -> str:
+        if self.weights is None:
+            return "missing values"
+        return "missing values or a weight of zero" if self.missing == "drop" else "a weight of zero"
 
     def without_row_values(self) -> Self:
         """The same model with its array of weights or sds emptied, once that no longer covers the rows."""

@@ -111,7 +111,7 @@ class Nonlinear(NoiseModel):
         if not 0 < len(self.parameters) <= MAX_PARAMETERS:
             raise InputError(
                 f"A non-linear model needs 1 to {MAX_PARAMETERS} parameters, and has {len(self.parameters)}. "
-                "Name them in start or priors, as in start={'a': 1}."
+                "Name them in start or priors, as in start={'a': 1} or --start a=1."
             )
         for name in (*self.parameters, *self.fixed):
             if name not in known:

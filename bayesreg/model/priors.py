@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.arguments import number, positive
 from bayesreg.errors import InputError, brief
@@ -181,7 +182,7 @@ def _covariance(value: Any) -> tuple[tuple[float, ...], ...]:
     return tuple(map(tuple, ((cov + cov.T) / 2).tolist()))
 
 
-def _is_vector(value: Any) -> bool:
+def is_vector(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
@@ -208,18 +209,25 @@ class Normal(Prior):
     relative: bool = False
     unit: Any = None
 
+    # The index of each argument that was a Series or a frame, so that a fit can check its order.
+    labels: ClassVar[dict[str, list[str]]] = {}
+
     def __post_init__(self) -> None:
+        labelled = {
+            part: value for part, value in self.arguments.items() if isinstance(value, pd.Series | pd.DataFrame)
+        }
+        object.__setattr__(self, "labels", {part: list(map(str, value.index)) for part, value in labelled.items()})
         if (self.sd is None) == (self.cov is None):
             raise InputError("Normal needs either sd or cov, as in Normal(0, 2) or Normal(mu, cov=matrix).")
         if not isinstance(self.relative, bool):
             raise InputError(f"Normal's relative must be True or False, but got {brief(self.relative)}.")
-        if _is_vector(self.mu):
+        if is_vector(self.mu):
             object.__setattr__(self, "mu", tuple(_finite_array(self.mu, "mu", 1).tolist()))
         else:
             object.__setattr__(self, "mu", number(self.mu, "Normal's mu"))
         if self.cov is not None:
             object.__setattr__(self, "cov", _covariance(self.cov))
-        elif _is_vector(self.sd):
+        elif is_vector(self.sd):
             object.__setattr__(self, "sd", _positive_vector(self.sd, "sd"))
         else:
             object.__setattr__(self, "sd", as_scale(self.sd, "Normal's sd"))

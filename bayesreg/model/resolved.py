@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayesreg.errors import InputError, listing, suggestion
+from bayesreg.errors import InputError, brief, listing, suggestion
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
 from bayesreg.model.linear import Linear
@@ -209,6 +209,19 @@ def _columns_by_key(keys: Any, columns: Sequence[str], terms: Sequence[str]) -> 
     return found
 
 
+def _require_labels_in_order(model: Linear, resolved: ResolvedLinear) -> None:
+    """A prior made from another fit's `coef` and `cov` names its coefficients, and must not be laid out of step."""
+    priors = [model.intercept, *(model.coef.values() if isinstance(model.coef, dict) else [model.coef])]
+    for prior, block in zip((prior for prior in priors if isinstance(prior, Normal)), resolved.blocks):
+        for part, labels in prior.labels.items():
+            covered = [resolved.names[column] for column in block.columns]
+            if labels != covered and set(labels) & set(covered):
+                raise InputError(
+                    f"A Normal's {part} is labelled {listing(labels)}, but it covers {listing(covered)}, in that "
+                    f"order. Reorder it, or name its own order: coef={{{brief(tuple(labels))}: Normal(…)}}."
+                )
+
+
 def resolve_linear(
     model: Linear,
     columns: tuple[str, ...],
@@ -224,6 +237,7 @@ def resolve_linear(
             raise InputError("The default group_sd scales with the sd of y, and y does not vary. Give group_sd.")
         group_sd = HalfStudentT(3, response_sd)
     resolved = _lay_out(model.coef, model.intercept, model.sigma, group_sd, columns, terms, group)
+    _require_labels_in_order(model, resolved)
     return resolved if group is None else replace(resolved, levels=levels)
 
 

@@ -64,8 +64,11 @@ def _apply(op: str, *inputs: Any) -> Symbol:
     if op not in NUMPY:
         raise TypeError(f"it calls {op}, which is not among the functions of an expression")
     symbols = [_symbol(value) for value in inputs]
-    node = Node(op, tuple(symbol.node for symbol in symbols))
-    return Symbol(node, 1 + sum(s.operations for s in symbols), 1 + max(s.depth for s in symbols))
+    depths = [symbol.depth + 1 for symbol in symbols]
+    if expression.continues(symbols[0].node, op):
+        depths[0] -= 1
+    node = expression.call(op, *(symbol.node for symbol in symbols))
+    return Symbol(node, 1 + sum(symbol.operations for symbol in symbols), max(depths))
 
 
 for _method, _op in {

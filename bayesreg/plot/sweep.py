@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.api.posterior import Posterior
-from bayesreg.data.columns import DATE, TEXT, Labels, as_labels, as_values, sorted_levels
+from bayesreg.data.columns import DATE, TEXT, TRUTH, Labels, as_labels, as_values, sorted_levels
 from bayesreg.errors import InputError, brief, require_among
 from bayesreg.plot.styling import plain
 
@@ -92,7 +92,8 @@ class Sweep:
         own = own[np.linspace(0, len(own) - 1, min(len(own), 2 * _POINTS)).astype(int)]
         if low > 0 and high > 100 * low:  # Such a range is likely to be shown on a log axis.
             own = np.append(own, np.geomspace(low, high, _POINTS // 2)[1:-1])
-        self.grid = self._in_own_units(self.x, np.union1d(np.linspace(low, high, _POINTS), own))
+        between = np.linspace(low, high, 2 if self.kinds.get(self.x) == TRUTH else _POINTS)
+        self.grid = self._in_own_units(self.x, np.union1d(between, own))
         self.positions, self.observed = np.asarray(self.grid), np.asarray(self._in_own_units(self.x, column))
 
     def new(self, level: Any = None) -> pd.DataFrame:

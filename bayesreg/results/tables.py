@@ -103,5 +103,5 @@ def as_text(title: str, lines: list[str], cells: list[list[str]], notes: list[st
     return "\n\n".join(filter(None, [head, text_table(cells), "\n".join(map(printable, notes))]))
 
 
-def rows_used(n: int, dropped: int) -> str:
-    return f"{n:,} row{'s' * (n != 1)}" + (f" ({dropped:,} dropped for missing values)" if dropped else "")
+def rows_used(n: int, dropped: int, reason: str) -> str:
+    return f"{n:,} row{'s' * (n != 1)}" + (f" ({dropped:,} dropped for {reason})" if dropped else "")

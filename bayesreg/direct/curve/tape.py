@@ -85,7 +85,7 @@ class Tape:
             return names[node.args[0]]
         if node.op in ("literal", "pi"):
             return self._constant(expression.evaluate(node, {}))
-        return self._step(node.op, *(self._add(arg, names) for arg in node.args))
+        return expression.combine(node, self._step, (self._add(arg, names) for arg in node.args))
 
     def _differentiate(self) -> list[int]:
         """Reverse mode: one sweep back from the output gives the derivative by every parameter."""

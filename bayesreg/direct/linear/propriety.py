@@ -6,6 +6,7 @@ depends only on the ranks of the column sets whose priors are widening fastest.
 
 import itertools
 import math
+import re
 from functools import cached_property
 
 import numpy as np
@@ -95,6 +96,16 @@ class Spans:
         return rank == self.form.summary.n or rank == self.rank(sets, with_response=True)
 
 
+def _first_cure(aliased: list[str]) -> str:
+    """A spline's columns cannot be removed one by one, and those of a full basis add up to a constant."""
+    for name in aliased:
+        if re.search(r"\bc[rsc]\(", name) and "constraints" not in name:
+            return 'That spline holds a constant, so add constraints="center" to its arguments'
+        if "include_intercept=True" in name:
+            return "That spline holds a constant, so take include_intercept=True out of it"
+    return "Remove one"
+
+
 def require_identified(form: Form) -> Spans:
     """Refuse flat coefficients that the data cannot tell apart."""
     spans = form.cache["spans"] = form.cache.get("spans") or Spans(form)
@@ -116,11 +127,13 @@ def require_identified(form: Form) -> Spans:
             centre = form.centre[form.flat[1:] - 1]
             share = np.abs(weights[:, 0] - weights[:, 1:] @ centre) * spans.rounding[0]
             involved[0] = share.max() > 1e-6
-        names = listing(form.model.names[column] for column in form.flat[involved])
+        names = [form.model.names[column] for column in form.flat[involved]]
         cause = "are aliased: one is a combination of the others" if involved.sum() > 1 else "is zero in every row"
         if form.model.fixed_effects:
             cause = f"cannot be told apart from each other or from the effects of {form.model.group!r}"
-        raise InputError(f"The column{'s' * int(involved.sum() > 1)} {names} {cause}. Remove one, {cure}.")
+        raise InputError(
+            f"The column{'s' * int(involved.sum() > 1)} {listing(names)} {cause}. {_first_cure(names)}, {cure}."
+        )
     return spans
 
 
