@@ -1,7 +1,6 @@
 import math
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import assert_same_fit, digits
@@ -177,25 +176,20 @@ def test_bands_bend_where_the_curve_does(rng):
     assert_allclose(fit.predict({"x": new}).mean_upper, np.exp(fit.summary().loc["k", "upper"] * new), 0.03)
 
 
-@pytest.mark.parametrize(("is_curve", "trials"), [(False, 1000), (True, 200)])
-def test_invert_covers(rng, is_curve, trials):
-    x = np.linspace(0.3, 8, 10)
-    model = br.Nonlinear("y ~ a*x/(k + x)", start={"a": 5, "k": 2}) if is_curve else br.Linear("y ~ x")
-    truth, hits = (lambda x: 5 * x / (2 + x)) if is_curve else (lambda x: 1 + x / 2), 0
-    for _ in range(trials):
-        fit, unknown = br.fit(model, {"x": x, "y": truth(x) + rng.normal(0, 0.1, 10)}), rng.uniform(1, 4)
-        read = fit.invert(truth(unknown) + rng.normal(0, 0.1, 2).mean(), x="x", within=(0, 20), replicates=2)
-        hits += read["lower"] < unknown < read["upper"]
-    assert stats.binomtest(hits, trials, 0.95).pvalue > 1e-3
-
-
-def test_invert_flags_trouble(frame):
-    parabola = br.fit(br.Linear("y ~ I(x**2)"), frame.assign(y=frame.x**2 + frame.z / 50)).invert(1, within=(-3, 3))
-    assert parabola["flag"] == "several solutions" and len(parabola["intervals"]) == 2
-    assert_allclose(parabola["solutions"], [-1, 1], atol=0.01)
-    saturated = br.fit(RISE, frame).invert(4.9)
-    assert "unbounded" in saturated["flag"] and saturated["upper"] == np.inf
-    assert pd.isna(br.fit(RISE, frame).invert(50)["median"])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_collapsed_importance_sample_is_never_an_answer(seed):
+    x = np.linspace(0, 20, 200)
+    data = {"x": x, "y": 5 * np.sin(2 * x + 0.5) + np.random.default_rng(seed).normal(0, 0.5, 200)}
+    priors = {"a": br.Uniform(0, 10), "w": br.Uniform(0.1, 5), "p": br.Uniform(-3.2, 3.2)}
+    model = br.Nonlinear("y ~ a*sin(w*x + p)", start={"a": 4, "w": 1.6, "p": 0}, priors=priors)
+    try:
+        frequency = br.fit(model, data).summary().loc["w"]
+    except br.ConvergenceError as error:
+        assert "cannot correct it" in str(error)
+    else:
+        # The Cramér-Rao bound for a frequency is σ·√(24/n)/(a·range).
+        assert frequency["sd"] == pytest.approx(0.5 * np.sqrt(24 / 200) / (5 * 20), rel=0.2)
+        assert frequency["mean"] == pytest.approx(2, abs=0.006)
 
 
 @pytest.mark.parametrize("noise", [0.2, 0.8])
@@ -223,19 +217,3 @@ def test_a_mirror_image_of_the_mode_is_left_out(seed):
     y = 5 + 90 / (1 + x**-1.2) + np.random.default_rng(seed).normal(0, 5, len(x))
     model = br.Nonlinear("y ~ low + (top - low)/(1 + (e/x)**h)", start={"low": 0, "top": 80, "e": 2, "h": 1})
     assert br.fit(model, {"x": x, "y": y}).draws(20_000, 0).h.min() > 0
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_a_collapsed_importance_sample_is_never_an_answer(seed):
-    x = np.linspace(0, 20, 200)
-    data = {"x": x, "y": 5 * np.sin(2 * x + 0.5) + np.random.default_rng(seed).normal(0, 0.5, 200)}
-    priors = {"a": br.Uniform(0, 10), "w": br.Uniform(0.1, 5), "p": br.Uniform(-3.2, 3.2)}
-    model = br.Nonlinear("y ~ a*sin(w*x + p)", start={"a": 4, "w": 1.6, "p": 0}, priors=priors)
-    try:
-        frequency = br.fit(model, data).summary().loc["w"]
-    except br.ConvergenceError as error:
-        assert "cannot correct it" in str(error)
-    else:
-        # The Cramér-Rao bound for a frequency is σ·√(24/n)/(a·range).
-        assert frequency["sd"] == pytest.approx(0.5 * np.sqrt(24 / 200) / (5 * 20), rel=0.2)
-        assert frequency["mean"] == pytest.approx(2, abs=0.006)

@@ -9,22 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.api import calibration, saving
+from bayesreg.api import inversion, saving
 from bayesreg.api.comparison import exact_loo, psis_loo
 from bayesreg.api.derived import SUMMARY_COLUMNS, derive
 from bayesreg.api.prediction import given_noise, prediction_table, rows_to_predict
 from bayesreg.api.problem import Origin
-from bayesreg.arguments import count, interval_ends, number, seed_or_none
-from bayesreg.data.arrays import as_floats
+from bayesreg.arguments import count, interval_ends, seed_or_none
 from bayesreg.data.dataset import Model, new_frame
 from bayesreg.data.sources import is_frame
 from bayesreg.direct.linear.form import Form
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.propriety import heavy_rays
 from bayesreg.direct.prior_draws import prior_draws
-from bayesreg.errors import InputError, listing, require_among
+from bayesreg.errors import InputError
 from bayesreg.model.linear import Linear
-from bayesreg.results.route import Route, cdf_of, mask_covariance, summarise
+from bayesreg.results.route import Route, mask_covariance, summarise
 from bayesreg.results.tables import Page, name_index, rows_used, shortened, summary_cells, with_prob
 from bayesreg.twin.draws import Sampled
 
@@ -134,54 +133,37 @@ class Posterior(Page):
         at: Mapping[str, Any] | None = None,
         weights: float | None = None,
         noise_sd: float | None = None,
-    ) -> pd.Series:
+        samples: Any = None,
+    ) -> pd.Series | pd.DataFrame:
         """Calibration: the x that gave an observed y, as {x : y lies inside the predictive interval at x}.
 
         Parameters
         ----------
-        y : float or list
-            The mean of `replicates` readings, or the readings; on the scale of the formula's left side.
+        y : float, or a list, array or Series
+            One reading, or one for each of several unknowns, on the scale of the formula's left side.
         x : str, optional
             The predictor to solve for. `at` gives the values of any others.
         within : (float, float), optional
             The range to search; by default the data's.
+        replicates : int
+            The number of measurements of which each reading is the mean.
         weights, noise_sd : float, optional
-            Those of one reading, for a model that has them.
+            Those of one measurement, for a model that has them.
+        samples : list, array or Series, optional
+            A label for each reading. Those that share a label are replicates of one unknown, and are averaged.
 
         Returns
         -------
-        Series
+        Series or DataFrame
             `lower`, `median`, `upper`, and a `flag` that is empty unless there are "several solutions", none,
             or the interval is "unbounded": an end that passes `within` is infinite. `solutions` and
-            `intervals` list every piece.
+            `intervals` list every piece. For several readings it is a frame with a row for each unknown, which
+            also has its mean `reading` and its number of `replicates`.
         """
-        readings, others, basis = as_floats(y, "y"), dict(at or {}), self._origin.basis
-        if readings.ndim > 1 or not readings.size or not np.isfinite(readings).all():
-            raise InputError("y must be a finite number, or a list of replicate readings.")
-        free = [name for name in basis.predictors if name not in others]
-        if x is not None:
-            require_among([x], basis.predictors, "predictor")
-        if free != [x or "".join(free[:1])]:
-            raise InputError(f"Name one of {listing(basis.predictors)} as x, and give the rest as at={{name: value}}.")
-        if within is None:
-            column = as_floats(self._origin.dataset(None, "invert without within=(lo, hi)").frame[free[0]], free[0])
-            within = (column.min(), column.max())
-        if np.shape(within) != (2,) or not number(within[0], "within") < number(within[1], "within"):
-            raise InputError(f"within must be (low, high), but got {within!r}.")
-        repeats = count(replicates, "replicates") if readings.size == 1 else readings.size
-
-        def level_at(values: np.ndarray) -> np.ndarray:
-            rows, _ = rows_to_predict(
-                self.model, basis, self._route.model, others | {free[0]: values}, weights, noise_sd
-            )
-            if rows.weights is None or rows.kept is not None:
-                raise InputError(
-                    "invert needs a value for each other predictor, and the reading's weights or noise_sd."
-                )
-            parts: Any = (observation for _, observation in self._route.predictions(rows, rows.weights * repeats))
-            return cdf_of(parts, np.full((len(values), 1), readings.mean()))[:, 0]
-
-        return calibration.invert(level_at, within, prob, free[0])
+        band = inversion.band_to_invert(
+            self._origin, self._route, x, at or {}, weights=weights, noise_sd=noise_sd, prob=prob
+        )
+        return inversion.invert(band, y, within, replicates, samples)
 
     def draws(self, n: int = 4000, seed: int | None = None) -> pd.DataFrame:
         """`n` joint draws, with the names of `summary`."""
