@@ -15,6 +15,9 @@ from bayesreg.data.arrays import ArrayBasis, unnamed
 from bayesreg.data.rows import Rows, one_for_each_row, precision_weights
 from bayesreg.direct.linear.summary import Summary, merge, reduce_rows
 
+# Where the columns' sds are within this ratio, the two default priors are as good as the same.
+_ALIKE = 1.25
+
 
 def _counted(rows: Rows, sample_weight: Any) -> Summary:
     """The summary of the rows, each repeated as often as its weight says."""
@@ -31,8 +34,9 @@ def _counted(rows: Rows, sample_weight: Any) -> Summary:
 class BayesianRegressor(RegressorMixin, BaseEstimator):
     """Bayesian ridge regression, with σ and the penalty integrated out and not estimated.
 
-    By default the intercept is flat, p(σ) ∝ 1/σ, and coefficient j is Normal(0, (ασ/sⱼ)²), where sⱼ is the sd
-    of its column and α ~ HalfCauchy(1). So no answer depends on the units or the offset of y or of X.
+    By default the intercept is flat, p(σ) ∝ 1/σ, and coefficient j is Normal(0, (ασ/sⱼ)²) with α ~ HalfCauchy(1).
+    Either sⱼ is the sd of column j, which suits columns in unlike units, or all columns share one s, which suits
+    those whose sizes mean something, as after PCA. The prior with the greater evidence is used.
 
     Parameters
     ----------
@@ -41,43 +45,67 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         As for `bayesreg.Linear`. A prior given here is on the coefficients as they are reported.
         ``coef=Normal(0, "evidence"), sigma="evidence"`` is the model of `BayesianRidge`.
     fit_intercept : bool
+    standardize : "auto", True or False
+        Which default prior to use. True gives each column its own sⱼ, so that no answer depends on the units of X.
 
     Attributes
     ----------
     coef_ : ndarray
     intercept_ : float
     posterior_ : Posterior
+    standardized_ : bool
+        Whether each column has its own sⱼ.
     """
 
-    def __init__(self, coef: Any = None, sigma: Any = None, fit_intercept: bool = True) -> None:
+    def __init__(
+        self, coef: Any = None, sigma: Any = None, fit_intercept: bool = True, standardize: bool | str = "auto"
+    ) -> None:
         self.coef = coef
         self.sigma = sigma
         self.fit_intercept = fit_intercept
+        self.standardize = standardize
 
-    def _model(self, summary: Summary) -> br.Linear:
+    def _candidates(self, summary: Summary) -> dict[bool, br.Linear]:
+        """The models to choose between, by whether they standardize."""
+        if self.standardize not in ("auto", True, False):
+            raise br.InputError(f'standardize must be "auto", True or False, but got {self.standardize!r}.')
         # Each column's sd; or for one that is constant, its size.
         size = np.abs(summary.shift + summary.means[0])
         sd = np.hypot(np.linalg.norm(summary.factor, axis=0) / math.sqrt(summary.n), 0 if self.fit_intercept else size)
         spread = np.where(sd > 1e-14 * size, sd, np.where(size > 0, size, 1))
-        coef = self.coef or br.Normal(0, br.HalfCauchy(1), relative=True, unit=1 / spread[:-1])
         # This is 1/σ, cut off far below any real noise so that a perfect fit still has a posterior.
         sigma = br.InvGammaVariance(1e-6, (1e-7 * spread[-1]) ** 2) if self.sigma is None else self.sigma
-        return br.Linear(coef=coef, intercept=bool(self.fit_intercept), sigma=sigma)
+        own = spread[:-1]
+        sds = {True: own, False: np.full(len(own), np.sqrt(np.mean(sd[:-1] ** 2)) or 1.0)}
+        if self.standardize != "auto":
+            choices = [bool(self.standardize)]
+        else:
+            choices = [True] if own.max() < _ALIKE * own.min() else [True, False]
+        priors = {choice: br.Normal(0, br.HalfCauchy(1), relative=True, unit=1 / sds[choice]) for choice in choices}
+        if self.coef is not None:
+            priors = {False: self.coef}
+        intercept = bool(self.fit_intercept)
+        return {choice: br.Linear(coef=coef, intercept=intercept, sigma=sigma) for choice, coef in priors.items()}
 
     def _learn(self, X: Any, y: Any, sample_weight: Any, is_first: bool) -> Self:
         X, y = validate_data(self, X, y, reset=is_first, dtype=np.float64, y_numeric=True)
         summary = _counted(Rows(X, y.astype(float, copy=False)), sample_weight)
         if not is_first:
-            origin = self.posterior_._origin
-            origin = replace(origin, summary=merge(origin.summary, summary), held=None)
+            summary = merge(self.posterior_._origin.summary, summary)
         elif summary.n < 2 and self.sigma is None:
             raise br.InputError(
                 f"Learning sigma needs 2 samples, and there is {summary.n:g} sample. Weights count as samples."
             )
         else:
-            basis = ArrayBasis(tuple(getattr(self, "feature_names_in_", unnamed(X.shape[1]))))
-            origin = Origin(self._model(summary), basis, summary, math.nan, (X, y) if sample_weight is None else None)
-        self.posterior_: br.Posterior = from_summary(origin)
+            self._models = self._candidates(summary)
+        basis = ArrayBasis(tuple(getattr(self, "feature_names_in_", unnamed(X.shape[1]))))
+        held = (X, y) if is_first and sample_weight is None else None
+        fits = {
+            choice: from_summary(Origin(model, basis, summary, math.nan, held))
+            for choice, model in self._models.items()
+        }
+        self.standardized_ = max(fits, key=lambda choice: fits[choice]._route.log_normaliser)
+        self.posterior_: br.Posterior = fits[self.standardized_]
         centre = self.posterior_._route.coef_centre()  # type: ignore[attr-defined]
         self.intercept_, self.coef_ = (float(centre[0]), centre[1:]) if self.fit_intercept else (0.0, centre)
         return self
@@ -87,7 +115,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         return self._learn(X, y, sample_weight, is_first=True)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows, exactly. The default priors keep the sds of the first batch."""
+        """Add rows, exactly. The default priors keep the first batch's sds, and all the rows choose between them."""
         return self._learn(X, y, sample_weight, is_first=not hasattr(self, "posterior_"))
 
     def _checked(self, X: Any) -> np.ndarray:

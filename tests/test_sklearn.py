@@ -4,10 +4,12 @@ import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_diabetes
+from sklearn.decomposition import PCA
 from sklearn.linear_model import BayesianRidge, Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayesreg as br
@@ -32,10 +34,10 @@ def test_it_is_ridge_given_the_scales(frame):
 def test_units_and_offsets_change_nothing(frame, factor):
     X = frame[["x", "z", "t"]].to_numpy()
     other = X * [1e3, 1, 1e-3] + 7
-    moved = BayesianRegressor().fit(other, (frame.y + 1000) * factor)
+    moved = BayesianRegressor(standardize=True).fit(other, (frame.y + 1000) * factor)
     assert_allclose(
         moved.predict_interval(other) / factor - 1000,
-        BayesianRegressor().fit(X, frame.y).predict_interval(X),
+        BayesianRegressor(standardize=True).fit(X, frame.y).predict_interval(X),
         atol=1e-6,
     )
 
@@ -64,3 +66,24 @@ def test_pipelines_searches_and_joblib(frame):
     joblib.dump(search.best_estimator_, stream)
     stream.seek(0)
     assert_allclose(joblib.load(stream).predict(X, return_std=True), search.best_estimator_.predict(X, return_std=True))
+
+
+def held_out_r2(X, y, *steps):
+    return cross_val_score(make_pipeline(*steps), X, y, cv=5).mean()
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+def test_after_pca_it_keeps_up_with_bayesian_ridge(degree):
+    X, y = load_diabetes(return_X_y=True)
+    steps = StandardScaler(), PolynomialFeatures(degree), PCA()
+    assert held_out_r2(X, y, *steps, BayesianRegressor()) > held_out_r2(X, y, *steps, BayesianRidge()) - 0.02
+
+
+def test_on_columns_in_unlike_units_it_leads(rng):
+    X = rng.normal(size=(80, 20))
+    y = X @ rng.normal(size=20) + 2 * rng.normal(size=80)
+    X *= np.logspace(-3, 3, 20)
+    assert BayesianRegressor().fit(X, y).standardized_
+    assert held_out_r2(X, y, BayesianRegressor()) > held_out_r2(X, y, BayesianRidge()) + 0.1
+    pieces = BayesianRegressor().partial_fit(X[:6], y[:6]).partial_fit(X[6:], y[6:])
+    assert pieces.standardized_ and not BayesianRegressor(standardize=False).fit(X, y).standardized_
