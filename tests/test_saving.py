@@ -3,6 +3,8 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from functools import reduce
+from operator import getitem
 
 import numpy as np
 import pandas as pd
@@ -145,3 +147,35 @@ def test_chunks_of_any_size_in_any_order(rng):
         for rows in rest:
             fit = fit.update((X[rows], y[rows]))
         assert_same_fit(fit, br.fit(model, (X, y)), 1e-10)
+
+
+def places(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(min(len(value), 3)):
+            yield from places(value[key], (*path, key))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_key_of_the_wrong_type_is_refused_or_harmless(kind, tmp_path):
+    with zipfile.ZipFile(FOLDER / "1" / f"{kind}.fit") as source:
+        members = {name: source.read(name) for name in source.namelist()}
+    original, refused = members.pop("posterior.json"), 0
+    for *parents, key in list(places(json.loads(original)))[1:]:
+        for wrong in (None, "text", 3, [["a"]], {}, {"array": "0.npy"}):
+            content = json.loads(original)
+            reduce(getitem, parents, content)[key] = wrong
+            with zipfile.ZipFile(tmp_path / "fit", "w") as target:
+                for name, member in (members | {"posterior.json": json.dumps(content)}).items():
+                    target.writestr(name, member)
+            try:
+                fit = br.load(tmp_path / "fit")
+                repr(fit), fit.predict(DATA[:1]), fit.draws(2), fit.save(tmp_path / "again")
+                if kind in ("closed-form", "refined", "quadrature"):
+                    fit.update(DATA)
+            except br.InputError:
+                refused += 1
+            except Exception as error:
+                pytest.fail(f"{(*parents, key)} = {wrong!r}: {error!r}")
+    assert refused > 200

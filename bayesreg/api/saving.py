@@ -4,7 +4,12 @@ import os
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
+
 from bayesreg.api.problem import Origin
+from bayesreg.data.basis import FormulaBasis
+from bayesreg.data.columns import TEXT
+from bayesreg.data.dataset import new_rows
 from bayesreg.data.transforms import Moments
 from bayesreg.direct.curve.laplace import Laplace
 from bayesreg.direct.curve.weighted import WeightedDraws
@@ -13,10 +18,12 @@ from bayesreg.direct.linear.kernels import triangular
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.summary import Summary
 from bayesreg.errors import InputError
+from bayesreg.model.linear import Linear
 from bayesreg.results.diagnostics import Diagnostics
 from bayesreg.results.route import Route
 from bayesreg.storage import models
 from bayesreg.storage.archive import read_archive, write_archive
+from bayesreg.storage.schema import require_shapes, require_types
 from bayesreg.twin.draws import Sampled
 
 
@@ -27,8 +34,15 @@ def _summary_to_json(summary: Summary) -> dict[str, Any]:
     return content | {"factor": summary.factor if is_rotated else triangular(summary.factor)}
 
 
-def _summary_from_json(content: dict[str, Any]) -> Summary:
+def _summary_from_json(content: dict[str, Any], n_columns: int) -> Summary:
     summary = Summary(**content)
+    width, n_groups = n_columns + 1, len(summary.levels or [None])
+    require_shapes(
+        shift=(summary.shift, (width,)),
+        factor=(summary.factor, (len(summary.factor), width)),
+        totals=(summary.totals, (n_groups,)),
+        means=(summary.means, (n_groups, width)),
+    )
     summary.response = summary.response and Moments(*summary.response)
     return summary
 
@@ -56,18 +70,43 @@ def _route_to_json(route: Route) -> dict[str, Any]:
 
 def _route_from_json(content: dict[str, Any], origin: Origin) -> Route:
     model = origin.resolve()
+    size, n_parameters = len(model.names), len(model.parameter_names)
     match content["type"]:
         case "linear":
-            return LinearPosterior(Form(origin.summary, model, content["refined"] and Refined(*content["refined"])))
+            refined = content["refined"] and Refined(*content["refined"])
+            if refined:
+                require_shapes(refined=(refined.coef, (size,)))
+            return LinearPosterior(Form(origin.summary, model, refined))
         case "laplace":
-            route = Laplace(model, content["theta"], _summary_from_json(content["summary"]), content["widths"])
+            require_shapes(theta=(content["theta"], (size,)), widths=(content["widths"], (size,)))
+            route = Laplace(model, content["theta"], _summary_from_json(content["summary"], size), content["widths"])
             route.error, route.log_normaliser, route.notes = (
                 content[key] for key in ("error", "log_normaliser", "notes")
             )
             return route
         case "importance":
+            require_shapes(values=(content["values"], (*content["weights"].shape, n_parameters)))
             return WeightedDraws(model, *(content[key] for key in ("values", "weights", "log_normaliser", "df")))
-    return Sampled(model, content["values"], content["statistics"], Diagnostics(*content["diagnostics"]))
+    values, statistics = content["values"], content["statistics"]
+    require_shapes(values=(values, (*values.shape[:2], n_parameters)))
+    require_shapes(**{name: (array, values.shape[:2]) for name, array in statistics.items()})
+    return Sampled(model, values, statistics, Diagnostics(*content["diagnostics"]))
+
+
+def _require_consistent(origin: Origin) -> None:
+    """The parts of a file must describe one model, and its basis must have all that a prediction needs."""
+    model, basis = origin.model, origin.basis
+    text = basis.text if isinstance(basis, FormulaBasis) else None
+    if text != (model.formula if isinstance(model, Linear) else model.expression):
+        raise ValueError("its model and its basis have different formulas")
+    if (basis.group is None) != (origin.summary.levels is None):
+        raise ValueError("its formula and its summary disagree on whether there are groups")
+    if isinstance(basis, FormulaBasis):
+        if (basis.noise and basis.noise[0]) != (model.row_noise and model.row_noise[0]):
+            raise ValueError("its model and its basis disagree on the weights")
+        if basis.noise and basis.kinds[basis.noise[1]] == TEXT:
+            raise ValueError("its weights are said to be text")
+        new_rows(basis, {name: np.empty(0) for name in basis.predictors or [basis.response]}, None)
 
 
 def write_fit(path: str | os.PathLike[str], origin: Origin, route: Route) -> None:
@@ -84,8 +123,11 @@ def write_fit(path: str | os.PathLike[str], origin: Origin, route: Route) -> Non
 def read_fit(path: str | os.PathLike[str]) -> tuple[Origin, Route]:
     content = read_archive(path)
     try:
+        require_types(content)
         model, basis = models.model_from_json(content["model"]), models.basis_from_json(content["basis"])
-        origin = Origin(model, basis, _summary_from_json(content["summary"]), content["response_sd"])
+        summary = _summary_from_json(content["summary"], len(basis.columns))
+        origin = Origin(model, basis, summary, content["response_sd"])
+        _require_consistent(origin)
         return origin, _route_from_json(content["route"], origin)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path} holds a posterior that cannot be used: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise InputError(f"{path} is damaged, and holds a posterior that cannot be used: {error}") from None

@@ -1,0 +1,104 @@
+"""The type of every key in a saved file. The model's own constructor checks its arguments."""
+
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+
+Level = bool | int | float | str
+
+
+class SavedSummary(TypedDict):
+    # Counted weights, as in scikit-learn, can make n fractional.
+    n: int | float
+    dropped: int
+    log_weight_sum: float
+    shift: np.ndarray
+    factor: np.ndarray
+    totals: np.ndarray
+    means: np.ndarray
+    levels: list[Level] | None
+    response: tuple[int, float, float] | None
+    from_cross_products: bool
+
+
+class SavedState(TypedDict, total=False):
+    center: float
+    sd: float
+    centers: list[float]
+    norms: list[float]
+    knots: list[float]
+    constraints: list[list[float]] | None
+
+
+class SavedFormulaBasis(TypedDict):
+    text: str
+    intercept: bool
+    others: list[str] | None
+    inputs: list[str] | None
+    noise: tuple[Literal["weights", "noise_sd"], str] | None
+    pi_is_column: bool
+    kinds: dict[str, Literal["number", "date", "text", "truth"]]
+    levels: dict[str, list[Level]]
+    states: dict[str, SavedState]
+
+
+class SavedArrayBasis(TypedDict):
+    names: list[str]
+    response: str
+
+
+class SavedLinear(TypedDict):
+    refined: tuple[np.ndarray, float, float] | None
+
+
+class SavedLaplace(TypedDict):
+    summary: SavedSummary
+    theta: np.ndarray
+    widths: np.ndarray
+    error: float
+    log_normaliser: float
+    notes: list[str]
+
+
+class SavedImportance(TypedDict):
+    values: np.ndarray
+    weights: np.ndarray
+    log_normaliser: float
+    df: float
+
+
+class SavedNuts(TypedDict):
+    values: np.ndarray
+    statistics: dict[str, np.ndarray]
+    diagnostics: tuple[float, str, float, str, int]
+
+
+class SavedFit(TypedDict):
+    model: dict[str, Any]
+    basis: dict[str, Any]
+    summary: SavedSummary
+    response_sd: float
+    route: dict[str, Any]
+
+
+_BASES = {"formula": SavedFormulaBasis, "arrays": SavedArrayBasis}
+_ROUTES = {"linear": SavedLinear, "laplace": SavedLaplace, "importance": SavedImportance, "nuts": SavedNuts}
+
+
+def require_types(content: dict[str, Any]) -> None:
+    """Raise a ValueError that names the first key that is absent or of the wrong type."""
+    import msgspec
+
+    msgspec.convert(content, SavedFit)
+    for key, kinds in (("basis", _BASES), ("route", _ROUTES)):
+        kind = content[key].get("type")
+        if not isinstance(kind, str) or kind not in kinds:
+            raise ValueError(f"its {key} has the unknown type {kind!r}")
+        msgspec.convert(content[key], kinds[kind])
+
+
+def require_shapes(**arrays: tuple[np.ndarray, tuple[int, ...]]) -> None:
+    """Each argument is an array and the shape that the rest of the file implies for it."""
+    for name, (array, shape) in arrays.items():
+        if array.shape != shape:
+            raise ValueError(f"{name} has the shape {array.shape}, and should have {shape}")
