@@ -197,3 +197,28 @@ def test_the_report_in_a_browser(call, frame, tmp_path):
     assert page.count("<svg") == 5 and "Verdict: agree" in page and "--seed 3" in page and "pymc 6" in page
     assert "&lt;b&gt;$x$</text>" in page and "가격</text>" in page and "<td>c[T.서울]</td>" in page
     assert not any(text in page for text in ("<b>", "<script", 'src="http', 'href="http', str(tmp_path)))
+
+
+def test_a_crash_is_not_a_verdict(call, monkeypatch):
+    monkeypatch.setattr(br, "fit", lambda *_: 1 / 0)
+    status, _, errors = call("fit", "data.csv", "y ~ x")
+    assert status == 4 and "ZeroDivisionError" in errors and "not a verdict" in errors
+
+
+def test_a_closed_pipe_is_not_a_verdict(engel):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "bayesreg", "fit", engel, "foodexp ~ income"]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_an_unwritable_home_and_single_precision(engel, tmp_path):
+    # Nobody can make a folder inside a file.
+    (tmp_path / "home").touch()
+    settings = {"HOME": str(tmp_path / "home"), "PYTENSOR_FLAGS": "floatX=float32", "TMPDIR": str(tmp_path)}
+    command = [sys.executable, "-m", "bayesreg", "reconcile", engel, "foodexp ~ income", "--seed", "1"]
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    assert done.returncode == 0 and "Verdict: agree" in done.stdout, done.stderr
+    assert not list(tmp_path.glob("bayesreg-*"))

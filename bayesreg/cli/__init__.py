@@ -40,9 +40,7 @@ def run(arguments: list[str] | None = None) -> int:
         return _fail("Interrupted.", INTERRUPTED)
     except SystemExit as error:
         # Click answers a closed pipe with status 1, which here means "disagree".
-        if isinstance(error.__context__, BrokenPipeError):
-            return PIPE_CLOSED
-        raise
+        return PIPE_CLOSED if error.code else 0
     except BaseException:  # A panic in a Rust library is not an Exception.
         traceback.print_exc()
         return _fail("bayesreg failed unexpectedly. This is not a verdict on the model or the data.", CRASHED)
