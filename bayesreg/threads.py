@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 
-class _SharedSetting:
+class SharedSetting:
     """A setting that the first user applies and the last one undoes.
 
     If each saved and restored it for itself, two that overlapped would leave it changed.
@@ -43,8 +43,8 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
-_ONE_BLAS_THREAD = _SharedSetting(lambda: _controller().limit(limits=1, user_api="blas"))
-_NO_WARNINGS = _SharedSetting(lambda: warnings.catch_warnings(action="ignore"))
+_ONE_BLAS_THREAD = SharedSetting(lambda: _controller().limit(limits=1, user_api="blas"))
+_NO_WARNINGS = SharedSetting(lambda: warnings.catch_warnings(action="ignore"))
 
 
 def one_blas_thread(wanted: bool = True) -> AbstractContextManager[None]:

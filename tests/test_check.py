@@ -169,3 +169,13 @@ def test_other_layouts(gaussian, rng):
         assert report.verdict == "agree" and "4 chains of 1,000 draws" in repr(report)
     many_short = exact_draws(gaussian, rng, 0.3, shape=(200, 100))
     assert "layout" not in repr(br.check(gaussian, many_short))
+
+
+def test_a_shuffled_chain_is_not_judged(gaussian, rng):
+    kept = np.maximum.accumulate(np.arange(20_000) * (rng.random(20_000) < 0.5))
+    chain = {name: values[0, kept] for name, values in exact_draws(gaussian, rng, 0.8, shape=(1, 20_000)).items()}
+    assert br.check(gaussian, chain).verdict == "agree"
+    order = rng.permutation(20_000)
+    report = br.check(gaussian, {name: values[order] for name, values in chain.items()})
+    assert report.verdict == "inconclusive" and "shuffled" in report.reasons[0]
+    assert br.check(gaussian, {name: values.round(3) for name, values in chain.items()}).verdict == "agree"

@@ -102,5 +102,15 @@ def test_the_digits_are_printed(frame, unit, origin):
     one, several = fit.invert(1), fit.invert([1, 2])
     printed = {line.split()[0]: line.split()[-1] for line in repr(one).splitlines()}
     assert_allclose([float(printed[name]) for name in ENDS], expected, rtol=0, atol=0.01 * unit)
-    for text in (repr(one[["solutions"]]), repr(several[ENDS]), several._repr_html_()):
+    for text in (repr(one[["solutions"]]), repr(several[ENDS]), several._repr_html_(), one.to_string()):
         assert printed["median"][:4] in text
+
+
+def test_a_step_and_a_pole(rng):
+    x = np.linspace(0.3, 10, 40)
+    step = br.fit(br.Linear("y ~ I(x > 5)"), {"x": x, "y": 10 * (x > 5) + rng.normal(0, 0.1, 40)}).invert(5)
+    assert step["flag"] == "no solution within the range" and not step["intervals"]
+    model = br.Nonlinear("y ~ a/(x - c)", start={"a": 1, "c": 5.1})
+    pole = br.fit(model, {"x": x, "y": 1 / (x - 5.1) + rng.normal(0, 1e-4, 40)}).invert(2)
+    # Where the pole may lie, the band holds every reading.
+    assert pole["flag"] == "several solutions" and pole["solutions"][-1] == pytest.approx(5.6, abs=0.01)

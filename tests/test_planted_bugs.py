@@ -117,6 +117,10 @@ def normal_quantiles(_, self, probs):
     return self.centre[:, None] + self.scale[:, None] * marginals.special.ndtri(probs)
 
 
+def swapped(table, *_):
+    return table.rename({"x": "z", "z": "x"})
+
+
 def bump(rows):
     return replace(rows, y=rows.y + 1e-6 * (np.arange(len(rows)) == 0))
 
@@ -143,11 +147,11 @@ ALONE = {
         MIXTURE,
         after(marginals.GriddedScale, "moments", lambda pair, _: (pair[0], 0.99 * pair[1])),
         "summary: sd of sigma",
-        "1% too small",
+        "1.00% too small|1% too small",
     ),
     "a 94% interval": (
         LINE,
-        after(face, "interval_ends", lambda *_: (0.025, 0.97)),
+        after(face, "interval_ends", lambda ends, _: (ends[0], min(ends[1], 0.97))),
         "summary: 97.5% quantile",
         "too low: 97.000%",
     ),
@@ -169,8 +173,8 @@ ALONE = {
     "the mean's sd": (LINE, column("predict", "mean_sd", lambda t: t.obs_sd), "predict: sd of the mean", "too large"),
     "an observation's band": (
         LINE,
-        column("predict", "obs_upper", lambda table: table["mean"] + 1.96 * table.obs_sd),
-        "predict: 97.5% quantile of an observation",
+        column("predict", "obs_upper", lambda table: table.obs_upper - 0.01),
+        "predict: 9[07.5]+% quantile of an observation",
         "too low",
     ),
     "a new group's sd": (
@@ -264,6 +268,16 @@ OTHERS = {
         "printed result",
     ),
     "normal quantiles for t": (LINE, after(marginals.StudentT, "quantiles", normal_quantiles), "printed result"),
+    "summary's labels swapped": (RIDGE, after(br.Posterior, "summary", swapped), "printed result"),
+    "coef's labels swapped": (RIDGE, after(br.Posterior, "coef", swapped), "printed result"),
+    "cov's labels swapped": (LINE, after(br.Posterior, "cov", lambda cov, _: cov[::-1].set_axis(cov.index)), "printed"),
+    "summary ignores prob": (RIDGE, before(br.Posterior, "summary", lambda self, *_: [self]), "printed result"),
+    "predict ignores prob": (RIDGE, before(br.Posterior, "predict", lambda self, new, *_: [self, new]), "printed"),
+    "predict ignores the weights' column": (
+        br.Linear("y ~ x", weights="w"),
+        before(br.Posterior, "predict", lambda self, new, *rest: [self, new.assign(w=1), *rest]),
+        "printed result",
+    ),
     "a curve's sd": (CURVE, column("summary", "sd", lambda table: 1.05 * table["sd"]), "printed result"),
     "an evidence sd doubled": (EVIDENCE, chosen("coef_sd", 2), "do not maximise"),
 }
@@ -304,6 +318,12 @@ def test_sigma_wrongly_held_at_zero(reconcile_with, rng):
     model = br.Linear(coef=N(0, "evidence"), sigma="evidence")
     report = reconcile_with(model, chosen("sigma", 1e-6), (X, X @ rng.normal(size=35) + 4 * rng.normal(size=30)))
     assert "evidence peak" in set(report.table.comparison[report.table.status == "failed"])
+
+
+def test_short_chains_still_show_a_gross_error_in_the_evidence(frame, monkeypatch):
+    assert br.reconcile(LINE, frame, draws=80, seed=0).verdict == "inconclusive"
+    after(direct.LinearPosterior, "log_normaliser", lambda value, _: value + 100)(monkeypatch)
+    assert br.reconcile(LINE, frame, draws=80, seed=0).verdict == "disagree"
 
 
 def give_up(*_):

@@ -1,10 +1,12 @@
 """Settings of the whole process are left as they were found, and memory stays that of a block of rows."""
 
+import contextlib
 import threading
 import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytensor
@@ -21,7 +23,11 @@ def blas_threads():
 
 @pytest.mark.parametrize(
     ("borrow", "state"),
-    [(threads.one_blas_thread, blas_threads), (threads.no_warnings, lambda: list(warnings.filters))],
+    [
+        (threads.one_blas_thread, blas_threads),
+        (threads.no_warnings, lambda: list(warnings.filters)),
+        (br.plot.style, lambda: mpl.rcParams["figure.dpi"]),
+    ],
 )
 def test_a_setting_that_two_borrow_is_given_back(borrow, state):
     with threadpool_limits(2):
@@ -46,6 +52,21 @@ def test_two_threads_each_fit_a_large_file(rng, tmp_path):
     with threadpool_limits(2), ThreadPoolExecutor(2) as pool:
         assert set(pool.map(fit, range(12))) == {150_000}
         assert blas_threads() == {2}
+
+
+def test_two_threads_each_struggle_with_a_curve(rng):
+    x = np.linspace(35, 71, 30)
+    data = {"x": x, "y": 1.2 * np.exp(0.108 * x) - 100 + rng.normal(size=30)}
+
+    def fit(_):
+        with contextlib.suppress(br.InputError, br.ConvergenceError):
+            br.mle(br.Nonlinear("y ~ a*exp(-b*x) + c", start={"a": 1, "b": 1, "c": 1}), data)
+
+    fit(0)
+    found = list(warnings.filters)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(fit, range(8)))
+    assert warnings.filters == found
 
 
 def test_two_threads_each_reconcile_in_single_precision(frame):

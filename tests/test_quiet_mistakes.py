@@ -1,5 +1,7 @@
 """Input that could be misread without a word, and advice that must work when it is followed."""
 
+from functools import reduce
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,6 +33,9 @@ def test_a_series_with_other_labels_is_refused(frame):
         br.fit(br.Linear("y ~ x", weights=renumbered), some)
     expected = br.fit(br.Linear("y ~ x", weights="w"), some)
     assert_same_fit(br.fit(br.Linear("y ~ x", weights=renumbered.to_numpy()), some), expected)
+    assert_same_fit(br.fit(br.Linear("y ~ x", weights=frame.w), some), expected)
+    with pytest.raises(br.InputError, match="has 60 values"):
+        br.fit(br.Linear("y ~ x", weights=frame.w), some.reset_index())
     # Arrays have no labels to match.
     assert_same_fit(br.fit(br.Linear("y ~ x", weights=some.w), {"x": some.x.values, "y": some.y.values}), expected)
     with pytest.raises(br.InputError, match="index does not match"):
@@ -93,7 +98,7 @@ def test_a_long_sum_is_not_deep(rng, terms):
 
 def test_long_runs_of_other_kinds(frame):
     def series(x, a):
-        return a * sum(np.sin(k * x) / k for k in range(1, 201))
+        return a * reduce(lambda total, k: np.sin(k * x) / k + total, range(1, 201), 0)
 
     column = series(frame.x, 1)
     found = br.mle(br.Nonlinear(series, start={"a": 1}), (frame.x, frame.y)).coef["a"]
@@ -120,6 +125,8 @@ def test_a_weight_of_zero_leaves_its_row_out(frame):
     assert_allclose(arrays.summary(), br.fit(br.Linear("y ~ x", weights="w"), frame[~is_out]).summary())
     both = br.mle(br.Linear("y ~ x", weights="w", missing="drop"), data.assign(x=data.x.mask(data.index < 10)))
     assert both.n == (~is_out[10:]).sum() and "missing values or a weight of zero" in repr(both)
+    assert_same_fit(updated := fit.update(data.assign(w=0)), fit)
+    assert updated.dropped == fit.dropped + 60
     with pytest.raises(br.InputError, match="weight of zero"):
         br.fit(model, data.assign(w=0))
     with pytest.raises(br.InputError, match="noise_sd must be positive"):
@@ -137,8 +144,10 @@ def test_a_group_that_differs_only_in_case_or_spaces(frame, typed, meant):
 
 
 def test_case_may_set_groups_apart(frame):
-    fit = br.fit(br.Linear("y ~ x + (1|g)"), frame.assign(g=frame.g.replace({"b": "A"})))
-    assert_allclose(*fit.predict({"x": [0, 0], "g": ["C", "new"]}).to_numpy())
+    fit = br.fit(br.Linear("y ~ x + (1|g)"), frame.assign(g=frame.g.replace({"a": "ab", "b": "AB"})))
+    assert_allclose(*fit.predict({"x": [0, 0], "g": ["Ab", "new"]}).to_numpy())
+    with pytest.raises(br.InputError, match="Did you mean 'c'"):
+        fit.predict({"x": [0], "g": ["C"]})
 
 
 @pytest.mark.parametrize(
@@ -155,9 +164,15 @@ def test_advice_on_splines(frame, right, advice, followed):
     assert br.fit(br.Linear(f"y ~ {followed}"), frame).n == 60
 
 
+def test_advice_on_a_negative_power():
+    with pytest.raises(br.InputError, match=r"Write I\(x\*\*-1\)"):
+        br.Linear("y ~ x**-1")
+
+
 def test_advice_on_noise(frame):
     for arguments, advice in (
         ({"noise_sd": 5}, "sigma=5"),
+        ({"noise_sd": br.HalfNormal(1)}, r"sigma=HalfNormal\(1\)"),
         ({"weights": 2.0}, "leave them out"),
         ({"sigma": frame.w}, "noise_sd="),
         ({"sigma": "w"}, "noise_sd="),

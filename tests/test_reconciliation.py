@@ -46,7 +46,8 @@ MODELS = {
 def test_the_two_sides_agree(frame, name):
     report = br.reconcile(MODELS[name], frame.assign(year=1960 + frame.index), seed=0)
     report.assert_agrees()
-    assert set(report.table.comparison[report.table.status == "skipped"]) <= {"MAP"}
+    assert set(report.table.comparison[report.table.status == "skipped"]) <= {"MAP", "loo"}
+    assert (report.table.status[report.table.comparison == "loo"] == "ok").sum() > 5
     assert report.sampled.method == "nuts" and list(report.sampled.summary().index) == list(
         report.posterior.summary().index
     )
@@ -68,6 +69,21 @@ def test_a_moment_set_by_an_unseen_tail_is_unresolved(frame):
     vague = report(1e5)
     assert vague.verdict == "inconclusive" and "firmer prior" in vague.reasons[0]
     report(5).assert_agrees()
+
+
+@pytest.mark.parametrize(("draws", "chains"), [(1, 1), (2, 1), (9, 2), (50, 1)])
+def test_very_few_draws_are_inconclusive(frame, draws, chains):
+    assert br.reconcile(MODELS["evidence"], frame, draws, chains, seed=0).verdict == "inconclusive"
+
+
+def test_a_row_that_psis_cannot_vouch_for_is_named(frame):
+    report = br.reconcile(br.Linear("y ~ x"), frame.assign(y=frame.y + 100 * (frame.index == 7)), seed=0)
+    assert report.verdict == "agree" and "loo is skipped in row 7. PSIS is not reliable there." in report.reasons
+
+
+def test_a_curve_with_many_terms(frame):
+    right = " + ".join(f"a*sin({k}*x)/{k}" for k in range(1, 41))
+    br.reconcile(br.Nonlinear(f"y ~ {right}", start={"a": 1}), frame, seed=0).assert_agrees()
 
 
 def test_wide_data_skips_the_mle(rng):

@@ -18,6 +18,7 @@ from bayesreg.api.prediction import rows_to_predict
 from bayesreg.api.problem import Origin
 from bayesreg.arguments import count, interval_ends, number, percent
 from bayesreg.data.arrays import as_floats
+from bayesreg.data.columns import NUMBER
 from bayesreg.data.rows import Rows, in_order_of
 from bayesreg.errors import InputError, brief, listing, require_among
 from bayesreg.results.inverted import InvertedFrame, InvertedSeries
@@ -71,6 +72,8 @@ def band_to_invert(origin: Origin, route: Route, x: str | None, at: Mapping[str,
     free = [name for name in predictors if name not in at]
     if len(free) != 1 or x not in (None, free[0]):
         raise InputError(f"Name one of {listing(predictors)} as x, and give the rest as at={{name: value}}.")
+    if (kind := getattr(origin.basis, "kinds", {}).get(free[0], NUMBER)) != NUMBER:
+        raise InputError(f"invert solves for a number, and {free[0]!r} holds {kind} values. Fit a column of numbers.")
     for role in ("weights", "noise_sd"):
         if options[role] is not None:
             number(options[role], role)
@@ -104,7 +107,8 @@ def _first_grid(band: Band, within: tuple[float, float] | None) -> np.ndarray:
     low, high = within
     draw = band.route.draws(1, np.random.default_rng(0))
     # A feature too sharp for the scan was fitted to data near it, and its place is usually a parameter.
-    landmarks = np.append(fitted[:: len(fitted) // _SCAN + 1], draw)
+    # That place is missed by a hair, in case it is a pole.
+    landmarks = np.append(fitted[:: len(fitted) // _SCAN + 1], draw * (1 + 1e-9))
     scan = np.union1d(_spread_over(low, high, _SCAN), landmarks[(low < landmarks) & (landmarks < high)])
     turns = _turns(band.curve(draw, scan))
     if len(turns) > _MOST_TURNS:
@@ -177,15 +181,21 @@ def _answers(band: Band, grid: np.ndarray, readings: np.ndarray, replicates: int
             values[inside] = wanted[curves[at][inside]] - special.ndtri(np.clip(cdf, 1e-16, 1 - 1e-16))
         return values
 
-    roots = starts
+    roots, is_jump = starts, np.zeros(0, bool)
     if len(cells):
-        shares = find_root(excess, (0.0, 1.0), args=(np.arange(len(cells)),), tolerances={"xatol": 1e-10}).x
-        roots = starts + shares * widths
+        found = find_root(excess, (0.0, 1.0), args=(np.arange(len(cells)),), tolerances={"xatol": 1e-10})
+        # At a step the curve passes the reading without ever being near it.
+        roots, is_jump = starts + found.x * widths, np.abs(found.f_x) > 0.5
     answers, edges = [], np.searchsorted(which, np.arange(len(readings) + 1))
     for above, first, last in zip(is_above, edges, edges[1:]):
-        own, is_median = roots[first:last], curves[first:last] == 1
+        own = np.arange(first, last)
+        is_median = curves[own] == 1
+        # A jump over the whole band bounds no interval.
+        is_past = np.isin(cells[own], cells[own][is_jump[own] & (curves[own] == 0)]) & is_jump[own]
+        is_past &= np.isin(cells[own], cells[own][is_jump[own] & (curves[own] == 2)])
         ends = [side for side, end in ((-math.inf, 0), (math.inf, -1)) if above[2, end] and not above[0, end]]
-        answers.append(_answer(own[is_median].tolist(), sorted(own[~is_median].tolist() + ends)))
+        bounds = sorted(roots[own[~is_median & ~is_past]].tolist() + ends)
+        answers.append(_answer(roots[own[is_median & ~is_jump[own]]].tolist(), bounds))
     return answers
 
 

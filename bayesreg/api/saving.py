@@ -19,6 +19,7 @@ from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.summary import Summary
 from bayesreg.errors import InputError
 from bayesreg.model.linear import Linear
+from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.results.diagnostics import Diagnostics
 from bayesreg.results.route import Route
 from bayesreg.storage import models
@@ -106,6 +107,8 @@ def _require_consistent(origin: Origin) -> None:
             raise ValueError("its model and its basis disagree on the weights")
         if basis.noise and basis.kinds[basis.noise[1]] == TEXT:
             raise ValueError("its weights are said to be text")
+        if isinstance(model, Nonlinear) and set(model.inputs) - set(basis.columns):
+            raise ValueError("its curve has a name that is not a parameter, a constant or an input")
         new_rows(basis, {name: np.empty(0) for name in basis.predictors or [basis.response]}, None)
 
 

@@ -53,17 +53,17 @@ def _loose_spelling(level: object) -> str:
 
 
 def require_no_misspelt_group(group: str, given: Iterable[Any], known: Sequence[Any]) -> None:
-    """Refuse a new group that is a known one but for case or spaces, unless those set the known ones apart."""
+    """Refuse a new group that is a known one but for case or spaces, unless those already set such groups apart."""
     keys = set(map(level_key, known))
     if not (new := [level for level in given if level_key(level) not in keys]):
         return
-    by_spelling = {_loose_spelling(level): level for level in known}
-    if len(by_spelling) < len(known):
-        return
+    alike: dict[str, list[Any]] = {}
+    for level in known:
+        alike.setdefault(_loose_spelling(level), []).append(level)
     for level in new:
-        if (near := by_spelling.get(_loose_spelling(level))) is not None:
+        if len(near := alike.get(_loose_spelling(level), [])) == 1:
             raise InputError(
-                f"{group!r} has the level {level!r}, which the fit does not know. Did you mean {near!r}? "
+                f"{group!r} has the level {level!r}, which the fit does not know. Did you mean {near[0]!r}? "
                 "Spell it as it was fitted or, if it is a new group, give it a name that differs by more."
             )
 

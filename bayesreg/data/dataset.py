@@ -50,8 +50,6 @@ class Dataset:
 
     def fold[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """Apply `work` to the rows of each chunk, and merge the results."""
-        if not len(self.rows):
-            raise InputError(NO_ROWS)
         return work(self.rows)
 
     @property
@@ -75,7 +73,7 @@ class TableDataset(Dataset):
         if sample is None:
             raise InputError(NO_ROWS)
         self.first = basis.read(sample, drop_missing)
-        if source.n_rows is not None and not len(self.first.index):
+        if learn and source.n_rows is not None and not len(self.first.index):
             raise InputError(NO_ROWS)
         if learn:
             basis.kinds = self.first.kinds
@@ -106,6 +104,8 @@ class TableDataset(Dataset):
 def _if_not_a_column(basis: FormulaBasis, name: str) -> str:
     """What else a name that the data lack may have been meant as."""
     if basis.noise and name == basis.noise[1]:
+        if name == "evidence":
+            return one_number_for_all(basis.noise[0], repr(name))
         return one_number_for_all(basis.noise[0], name) if re.fullmatch(r"[\d.]+(e[+-]?\d+)?", name) else ""
     if basis.kinds or name in expression.names_in(basis.formula.response.node):
         return ""

@@ -90,6 +90,10 @@ def one_for_each_row(role: str, values: Any, n: int, index: pd.Index | None = No
         array = np.asarray(values, dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"{role} must be a number, or one number for each row.") from None
+    # A filtered frame takes its own rows of a longer Series, unless its labels may be a fresh numbering.
+    is_filtered = index is not None and array.size > n and not index.equals(pd.RangeIndex(n))
+    if array.size == n or is_filtered:
+        array = in_order_of(index, role, values, array)
     if array.shape not in ((), (n,)):
         raise InputError(f"{role} has {array.size} values, but the data has {n} rows.")
-    return in_order_of(index, role, values, np.broadcast_to(array, (n,)))
+    return np.broadcast_to(array, (n,))

@@ -214,7 +214,9 @@ class _RightSide:
         exponent = self._take()
         if len(base) == 1:
             shown = "*".join(expression.render(factor.node) for factor in next(iter(base.values())))
-            power = exponent if isinstance(exponent, str) and exponent[0].isdigit() else "2"
+            if exponent in ("-", "+"):
+                exponent += str(self._take())
+            power = exponent if isinstance(exponent, str) and exponent.lstrip("+-")[:1].isdigit() else "…"
             raise InputError(
                 f"In a formula {sign} crosses terms and does not raise to a power, so {shown}{sign}{power} "
                 f"would be plain {shown}. Write I({shown}**{power})."

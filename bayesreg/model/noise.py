@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.errors import InputError, brief
 from bayesreg.model.expression import normal_text
-from bayesreg.model.priors import EVIDENCE, Jeffreys, Scale, as_scale, describe, is_vector
+from bayesreg.model.priors import EVIDENCE, Jeffreys, Scale, ScalePrior, as_scale, describe, is_vector
 
 DEFAULT_SIGMA = Jeffreys()
 
@@ -17,7 +17,7 @@ DEFAULT_SIGMA = Jeffreys()
 def one_number_for_all(role: str, number: str) -> str:
     """What to write in place of one number as `weights` or `noise_sd`."""
     if role == "noise_sd":
-        return f"For one known sd, write sigma={number} (--sigma {number})."
+        return f"For one sd for all the rows, write sigma={number} (--sigma {number})."
     return "Equal weights change nothing but the unit of sigma, so leave them out."
 
 
@@ -31,7 +31,9 @@ class RowValues:
         except (TypeError, ValueError):
             self.values = np.empty((0, 0))
         if self.values.ndim != 1:
-            cure = one_number_for_all(name, f"{self.values:g}") if self.values.ndim == 0 else ""
+            cure = one_number_for_all(name, f"{self.values:g}") if self.values.ndim == 0 and self.values > 0 else ""
+            if isinstance(values, ScalePrior):
+                cure = one_number_for_all(name, repr(values))
             raise InputError(
                 f"{name} must be a column's name or one number a row, but got {brief(values)}. {cure}".strip()
             )

@@ -64,6 +64,13 @@ def _apply(op: str, *inputs: Any) -> Symbol:
     if op not in NUMPY:
         raise TypeError(f"it calls {op}, which is not among the functions of an expression")
     symbols = [_symbol(value) for value in inputs]
+    # A sum that grows at its front, as in total = term + total, is the same sum.
+    if (
+        op in ("add", "multiply")
+        and expression.continues(symbols[1].node, op)
+        and symbols[1].operations > symbols[0].operations
+    ):
+        symbols.reverse()
     depths = [symbol.depth + 1 for symbol in symbols]
     if expression.continues(symbols[0].node, op):
         depths[0] -= 1

@@ -1,7 +1,6 @@
 """Non-linear least squares: cheap damped Gauss-Newton steps, and sturdier solvers when those are in doubt."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayesreg.optimise.objective import differenced_hessian, free_to_move, inverse_root
+from bayesreg.threads import no_warnings
 
 _EASY_STEPS = 20
 
@@ -174,7 +174,7 @@ def _sturdy_runs(problem: Residuals, start: np.ndarray) -> Iterator[Solution]:
     runs = [("trf", 1.0), ("trf", "jac"), ("trf", np.where(start == 0, 1, np.abs(start)))]
     for method, scale in runs + [("lm", "jac")] * (not problem.is_bounded):
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with no_warnings():
                 end = least_squares(
                     problem.values,
                     start,

@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.text import Text
 
 from bayesreg.results.tables import printable
+from bayesreg.threads import SharedSetting
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -35,8 +36,7 @@ def _fonts() -> list[str]:
 
 
 @contextlib.contextmanager
-def style() -> Iterator[None]:
-    """The package's look, as a context, so that your own figures can match."""
+def _styled() -> Iterator[None]:
     settings: Any = {
         "axes.prop_cycle": mpl.rcsetup.cycler(color=COLORS),
         **{
@@ -54,6 +54,14 @@ def style() -> Iterator[None]:
     arviz_defaults = {"data.sample_dims": ("chain", "draw"), "data.index_origin": 0, "plot.max_subplots": 40}
     with mpl.rc_context(settings), az.rc_context(arviz_defaults):
         yield
+
+
+_STYLE = SharedSetting(_styled)
+
+
+def style() -> contextlib.AbstractContextManager[None]:
+    """The package's look, as a context, so that your own figures can match."""
+    return _STYLE.held()
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 from bayesreg.api.posterior import Posterior
 from bayesreg.api.problem import CurveProblem, LinearProblem
 from bayesreg.reconciliation import quantities
-from bayesreg.reconciliation.bridge import log_evidence
+from bayesreg.reconciliation.bridge import gross_error_in_evidence, log_evidence
 from bayesreg.reconciliation.chosen import chosen_scales
 from bayesreg.reconciliation.comparison import Comparison
 from bayesreg.reconciliation.exact import ExactChecks
@@ -42,18 +42,19 @@ def compare_sides(
     yield from exact.optimum("MAP", priors=True)
 
     parameters = quantities.parameters(posterior, sampled)
-    sums = list(quantities.combinations(posterior, sampled, rng))
+    coef, cov = quantities.coef_and_cov(posterior, sampled)
+    sums = list(quantities.combinations(route, coef, cov, sampled, rng))
     bands = list(quantities.predictions(posterior, problem.dataset, sampled, rng))
     others = [*_statistics("combinations", sums, route.error), *_statistics("predictions", bands, route.error)]
     yield from compare_draws(route, draws, sampled.diagnostics, others)
 
     yield from printed_numbers(parameters, route.error)
-    yield from coefficient_moments(posterior, parameters)
+    yield from coefficient_moments(coef, cov, parameters)
     for printed in (*sums, *bands):
         yield from printed_numbers(printed, route.error)
 
     if sampled.diagnostics.problems:
-        yield Comparison(2, "log evidence", "").unresolved("The evidence and loo() cannot be checked with these draws.")
+        yield gross_error_in_evidence(posterior, target, run, rng)
         return
     if isinstance(problem, LinearProblem) and problem.chosen_scales():
         yield from chosen_scales(problem, sampled, exact.log_rounding)

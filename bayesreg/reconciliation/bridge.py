@@ -18,6 +18,7 @@ _MOST_PROPOSED = 4000
 _TOLERANCE = 1e-5
 # An allowance past this, a factor of 2.7 in the evidence, could hide an error that changes a user's mind.
 _WIDEST_ALLOWANCE = 1.0
+_GROSS_ERROR = 3.0
 
 
 class _Proposal(NamedTuple):
@@ -84,9 +85,7 @@ def bridge(target: Target, run: Run, rng: np.random.Generator) -> Bridged:
     return Bridged(log_integral + target.log_constant, math.sqrt(variance), effective)
 
 
-def log_evidence(
-    posterior: Posterior, target: Target, run: Run, rounding: float, rng: np.random.Generator
-) -> Comparison:
+def log_evidence(posterior: Posterior, target: Target, run: Run, slack: float, rng: np.random.Generator) -> Comparison:
     """Under an improper prior there is no `log_evidence`, but `loo` still rests on the same integral."""
     route = posterior._route
     if route.model.improper_priors:
@@ -94,7 +93,7 @@ def log_evidence(
     else:
         name, direct = "log evidence", posterior.log_evidence
     twin, standard_error, effective = bridge(target, run, rng)
-    allowed = float(allowed_errors(effective, 10)) * math.hypot(standard_error, route.error) + _TOLERANCE + rounding
+    allowed = float(allowed_errors(effective, 10)) * math.hypot(standard_error, route.error) + _TOLERANCE + slack
     row = Comparison(2, "log evidence", name, direct, twin, abs(direct - twin), allowed)
     if math.isfinite(allowed):
         row = row.judged(
@@ -104,3 +103,13 @@ def log_evidence(
     if row.status == "ok" and allowed > _WIDEST_ALLOWANCE:
         return row.unresolved(f"Bridge sampling gives the {name} only to within {allowed:.2g}. Ask for more draws.")
     return row
+
+
+def gross_error_in_evidence(posterior: Posterior, target: Target, run: Run, rng: np.random.Generator) -> Comparison:
+    """Draws that are not sound cannot confirm the evidence, but if they are only too few they can refute it."""
+    diagnostics = run.sampled.diagnostics
+    if not diagnostics.has_failed and diagnostics.ess >= 50:
+        row = log_evidence(posterior, target, run, _GROSS_ERROR, rng)
+        if row.status == "failed":
+            return row
+    return Comparison(2, "log evidence", "").unresolved("The evidence and loo() cannot be checked with these draws.")

@@ -43,6 +43,8 @@ class Comparison(NamedTuple):
 
 
 def high_or_low(gap: float) -> str:
+    if math.isnan(gap):
+        return "wrong"
     return "too high" if gap > 0 else "too low"
 
 

@@ -109,3 +109,12 @@ def find_layout(values: np.ndarray) -> Layout:
         f"The layout of the draws seems to be {seems}, so they were read as {chains:,} chains of {steps:,} draws. "
         "Pass arrays of the shape (chain, draw); from emcee, transpose (step, walker).",
     )
+
+
+def seems_shuffled(values: np.ndarray) -> bool:
+    """Whether many draws repeat one that is not next to them, as a chain's rejections do once it is shuffled."""
+    first = values[0]
+    n_runs = first.shape[0] + np.count_nonzero(np.diff(first, axis=1))
+    return len(np.unique(first)) < 0.75 * n_runs and all(
+        len(np.unique(own)) == len(np.unique(first)) for own in values[:3]
+    )

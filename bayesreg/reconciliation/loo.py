@@ -9,6 +9,7 @@ from scipy import special
 
 from bayesreg.api.comparison import smoothed_weights
 from bayesreg.api.posterior import Posterior
+from bayesreg.data.cells import locate
 from bayesreg.data.rows import Rows
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.errors import InputError
@@ -20,7 +21,7 @@ from bayesreg.twin.draws import Sampled
 
 # Rows times the larger of the draws and the components of a mixture.
 _MOST_CELLS = 20_000_000
-_ROWS_SMOOTHED = 24
+_ROWS_SMOOTHED, _LOWEST_ROWS = 20, 4
 # Below this Pareto shape the weights have a variance, and so the estimate has a standard error.
 _RELIABLE_SHAPE = 0.5
 # A curve's own loo() is PSIS on this many draws.
@@ -61,15 +62,18 @@ class _Check:
         return allowed_errors(effective, count) * standard_error + self.tolerance
 
     def by_row(self) -> Iterator[Comparison]:
-        candidates = np.argsort(-np.nan_to_num(self.suspicion, nan=np.inf))
-        if getattr(self.loo, "pareto_k", None) is not None:
-            candidates = candidates[np.asarray(self.loo.pareto_k)[candidates] < _RELIABLE_SHAPE]
-        chosen = np.sort(candidates[:_ROWS_SMOOTHED])
+        # The rows that score lowest are tried too, so that the report can name those that it cannot vouch for.
+        suspects = np.argsort(-np.nan_to_num(self.suspicion, nan=np.inf))[:_ROWS_SMOOTHED]
+        chosen = np.union1d(suspects, np.argsort(self.direct)[:_LOWEST_ROWS])
         log_likelihood = self.sampled.log_likelihood(self.rows.take(chosen))
         log_weights, shape = smoothed_weights(log_likelihood)
+        if getattr(self.loo, "pareto_k", None) is not None:
+            shape = np.maximum(shape, np.asarray(self.loo.pareto_k)[chosen])
         reliable = shape < _RELIABLE_SHAPE
+        if not reliable.all():
+            where = locate(self.rows.labels, chosen[~reliable])
+            yield Comparison(2, "loo", where).skipped("PSIS is not reliable there.")
         if not reliable.any():
-            yield Comparison(2, "loo", "").skipped("PSIS is not reliable for any row.")
             return
         twin = special.logsumexp(log_weights + log_likelihood, axis=1)[reliable]
         # Skewed weights make the standard error doubtful, the more so as the shape nears its limit.

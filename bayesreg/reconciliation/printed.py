@@ -9,7 +9,6 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from bayesreg.api.posterior import Posterior
 from bayesreg.arguments import percent
 from bayesreg.reconciliation.comparison import Comparison, high_or_low
 from bayesreg.reconciliation.moments import CdfMoments, moments_from_cdf
@@ -62,13 +61,13 @@ class _Block:
         too_heavy = f"The tail of {name} runs too far out for its {column} to be checked. Give it a firmer prior."
         if not math.isfinite(printed):
             row = self._row(column, at, printed, math.nan, 0.0, _MOMENT_TOLERANCE)
-            if self.cdf.tail_order[at] < power + 1:
+            if self.cdf.tail_order[at] < power + 0.6:
                 return row
             return row.unresolved(f"The {column} of {name} is said not to exist, but its CDF shows no heavy tail.")
         allowed = _MOMENT_TOLERANCE + self.route_error + self.rounding[at] / self.cdf.unit[at] + error
         size = f"{abs(gap):.2g} sd {high_or_low(gap)}"
         if power == 2:
-            size = f"{100 * abs(gap):.2g}% too {'large' if gap > 0 else 'small'}"
+            size = f"{100 * abs(gap):,.{2 if abs(gap) < 0.01 else 0}f}% too {'large' if gap > 0 else 'small'}"
         return (
             self._row(column, at, printed, found, abs(gap), allowed)
             .judged(f"In {self.quantities.result}, the {column} of {name} is {size} for its CDF.")
@@ -128,10 +127,10 @@ def printed_numbers(quantities: Quantities, route_error: float) -> Iterator[Comp
     return (_most_serious(found) for found in columns.values() if found)
 
 
-def coefficient_moments(posterior: Posterior, parameters: Quantities) -> Iterator[Comparison]:
+def coefficient_moments(coef: np.ndarray, cov: np.ndarray, parameters: Quantities) -> Iterator[Comparison]:
     """`coef` and the diagonal of `cov` must repeat the summary, down to which moments exist."""
     with np.errstate(invalid="ignore"):
-        own = {"mean": posterior.coef.to_numpy(), "sd": np.sqrt(np.diag(posterior.cov))}
+        own = {"mean": coef, "sd": np.sqrt(cov.diagonal())}
     width = parameters.quantiles[max(parameters.quantiles)] - parameters.quantiles[min(parameters.quantiles)]
     for column, summary in (("mean", parameters.mean), ("sd", parameters.sd)):
         allowed = (

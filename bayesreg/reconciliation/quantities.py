@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.api.posterior import Posterior
+from bayesreg.api.prediction import COLUMNS
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import Labels
 from bayesreg.data.dataset import Dataset
@@ -19,6 +20,7 @@ from bayesreg.twin.draws import Sampled
 
 _ROWS_PREDICTED = 4
 _COMBINATIONS = 3
+_PROBS = (0.95, 0.8)
 _NEW_GROUP = "a group that the fit has not seen"
 # How far into its tails a CDF can be read. That of a scale is interpolated between the nodes of a grid.
 _LEAST_TAIL, _LEAST_TAIL_OF_A_SCALE = 1e-8, 1e-6
@@ -40,32 +42,50 @@ class Quantities:
     @cached_property
     def varies(self) -> np.ndarray:
         """False for a constant, such as the mean at the origin of a line with no intercept."""
-        return np.ptp(self.draws, axis=(1, 2)) > 1e-14 * np.abs(self.draws).max(axis=(1, 2))
+        if not self.quantiles:
+            return np.ones(len(self.names), bool)
+        is_printed_to_vary = self.quantiles[max(self.quantiles)] != self.quantiles[min(self.quantiles)]
+        return is_printed_to_vary | (np.ptp(self.draws, axis=(1, 2)) > 1e-14 * np.abs(self.draws).max(axis=(1, 2)))
 
     @cached_property
     def least_tail(self) -> np.ndarray:
         return np.repeat([_LEAST_TAIL, _LEAST_TAIL_OF_A_SCALE], [len(self.names) - self.n_scales, self.n_scales])
 
 
+def _interval_ends(tables: dict[float, pd.DataFrame], prefix: str = "") -> dict[float, np.ndarray]:
+    return {
+        end: table[prefix + column].to_numpy()
+        for prob, table in tables.items()
+        for end, column in (((1 - prob) / 2, "lower"), ((1 + prob) / 2, "upper"))
+    }
+
+
 def parameters(posterior: Posterior, sampled: Sampled) -> Quantities:
-    """The rows of `summary()`."""
-    route, table = posterior._route, posterior.summary()
-    mean, sd, lower, median, upper = table[["mean", "sd", "lower", "median", "upper"]].to_numpy().T
+    """The rows of `summary()`. Like every result, they are looked up by the twin's names and not by position."""
+    route, names = posterior._route, sampled.model.parameter_names
+    tables = {prob: posterior.summary(prob).reindex(names) for prob in _PROBS}
+    mean, sd, median = tables[_PROBS[0]][["mean", "sd", "median"]].to_numpy().T
     return Quantities(
         "summary",
-        list(table.index),
+        names,
         mean,
         sd,
-        {0.025: lower, 0.5: median, 0.975: upper},
+        _interval_ends(tables) | {0.5: median},
         route.parameters,
         np.moveaxis(sampled.values, 2, 0),
         len(route.model.reported_scales),
     )
 
 
-def combinations(posterior: Posterior, sampled: Sampled, rng: np.random.Generator) -> Iterator[Quantities]:
+def coef_and_cov(posterior: Posterior, sampled: Sampled) -> tuple[np.ndarray, np.ndarray]:
+    names = list(sampled.model.names)
+    return posterior.coef.reindex(names).to_numpy(), posterior.cov.reindex(index=names, columns=names).to_numpy()
+
+
+def combinations(
+    route: Route, coef: np.ndarray, cov: np.ndarray, sampled: Sampled, rng: np.random.Generator
+) -> Iterator[Quantities]:
     """Random sums aᵀφ of the coefficients that have an sd. Their variances aᵀΣa involve every entry of `cov`."""
-    route, cov = posterior._route, posterior.cov.to_numpy()
     used = np.flatnonzero(np.isfinite(cov.diagonal()) & (cov.diagonal() > 0))
     if len(used) < 2:
         return
@@ -77,7 +97,7 @@ def combinations(posterior: Posterior, sampled: Sampled, rng: np.random.Generato
     yield Quantities(
         "cov",
         [f"sum {at + 1} of the coefficients" for at in range(_COMBINATIONS)],
-        own @ posterior.coef.to_numpy()[used],
+        own @ coef[used],
         sd,
         {},
         lambda: route.combinations(weights, np.zeros(_COMBINATIONS)) or (),
@@ -123,9 +143,14 @@ def predictions(
     """Both bands of `predict()`: the mean's, and a new observation's."""
     route, row_noise = posterior._route, posterior.model.row_noise
     names, rows, frame = _rows_to_predict(route, dataset)
-    table = posterior.predict(frame, 0.95, **({row_noise[0]: rows.given_noise} if row_noise else {}))
+    noise = {}
+    if row_noise and isinstance(row_noise[1], str):
+        frame = frame.assign(**{row_noise[1]: rows.given_noise})
+    elif row_noise:
+        noise = {row_noise[0]: rows.given_noise}
+    tables = {prob: posterior.predict(frame, prob, **noise).reindex(columns=COLUMNS) for prob in _PROBS}
     for band, subject in (("mean", "the mean"), ("obs", "an observation")):
-        mean, sd, lower, upper = table[["mean", f"{band}_sd", f"{band}_lower", f"{band}_upper"]].to_numpy().T
+        mean, sd = tables[_PROBS[0]][["mean", f"{band}_sd"]].to_numpy().T
         twin = (observation if band == "obs" else mean for mean, observation in sampled.predictions(rows, rows.weights))
         draws = np.concatenate([part.simulate(rng) for part in twin if part is not None])
         yield Quantities(
@@ -133,7 +158,7 @@ def predictions(
             [f"{subject} at {name}" for name in names],
             mean,
             sd,
-            {0.025: lower, 0.975: upper},
+            _interval_ends(tables, f"{band}_"),
             partial(predicted_marginals, route, rows, band == "obs"),
             draws.reshape(len(rows), *sampled.values.shape[:2]),
         )

@@ -110,5 +110,9 @@ def conclude(
         verdict, reasons = "inconclusive", doubts
     else:
         verdict, reasons = "agree", [f"All {statuses.count('ok'):,} comparisons are within what is allowed."]
-    skipped = [f"{c.comparison} is skipped. {c.note}" for c in comparisons if c.status == "skipped"]
+    skipped = [
+        f"{c.comparison} is skipped{c.quantity and f' in {c.quantity}'}. {c.note}"
+        for c in comparisons
+        if c.status == "skipped"
+    ]
     return Report(verdict, pd.DataFrame(comparisons), [*reasons, *notes, *skipped], posterior, draws)

@@ -11,12 +11,17 @@ from bayesreg.api.verbs import pose_for_sampling
 from bayesreg.data.dataset import Model
 from bayesreg.errors import ConvergenceError, InputError, brief
 from bayesreg.reconciliation.comparison import Comparison
-from bayesreg.reconciliation.given import Layout, find_layout, read_draws
+from bayesreg.reconciliation.given import Layout, find_layout, read_draws, seems_shuffled
 from bayesreg.reconciliation.quantities import predicted_marginals, some_rows
 from bayesreg.reconciliation.report import Report, conclude
 from bayesreg.reconciliation.statistical import Statistic, compare_draws, normal_scores, statistics_of
 from bayesreg.results.diagnostics import diagnose
 from bayesreg.twin.backend import pytensor_in_double
+
+_SHUFFLED = (
+    "Many draws repeat ones that are not next to them, so they seem to have been shuffled or resampled, and their "
+    "error cannot be judged. Pass each chain in the order in which it was drawn."
+)
 
 
 def _predictive_statistics(posterior: Posterior, draws: Any, data: Any, layout: Layout) -> Iterable[Statistic]:
@@ -59,13 +64,15 @@ def check(posterior: Posterior, draws: Any, data: Any = None) -> Report:
     layout = find_layout(values)
     values = layout.arranged(values)
     named, diagnostics = dict(zip(named, values)), diagnose(values, list(named), divergences)
-    if posterior.converged:
-        predictive = _predictive_statistics(posterior, draws, data, layout)
-        comparisons = compare_draws(posterior._route, named, diagnostics, predictive)
-    else:
+    if not posterior.converged:
         comparisons = [
             Comparison(2, "draws", "").unresolved("The posterior is itself a sample that has not converged.")
         ]
+    elif seems_shuffled(values):
+        comparisons = [Comparison(2, "draws", "").unresolved(_SHUFFLED)]
+    else:
+        predictive = _predictive_statistics(posterior, draws, data, layout)
+        comparisons = compare_draws(posterior._route, named, diagnostics, predictive)
     notes = [layout.note, f"Draws: {diagnostics}."]
     return conclude(posterior, named, comparisons, diagnostics.problems, filter(None, notes))
 

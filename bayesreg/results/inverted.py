@@ -31,10 +31,15 @@ class InvertedSeries(pd.Series):
     _constructor = property(lambda _: InvertedSeries)
     _constructor_expanddim = property(lambda _: InvertedFrame)
 
-    def __repr__(self) -> str:
+    def _as_text(self) -> pd.Series:
         digits = _digits(self)
-        text = repr(pd.Series([_shown(value, digits) for value in self], self.index, object, self.name))
-        return text.removesuffix("object") + str(self.dtype)
+        return pd.Series([_shown(value, digits) for value in self], self.index, object, self.name)
+
+    def to_string(self, *args: Any, **options: Any) -> Any:
+        return self._as_text().to_string(*args, **options)
+
+    def __repr__(self) -> str:
+        return repr(self._as_text()).removesuffix("object") + str(self.dtype)
 
 
 class InvertedFrame(pd.DataFrame):
@@ -46,10 +51,13 @@ class InvertedFrame(pd.DataFrame):
         cells = [[_shown(value, digits) for value in row] for row, digits in rows]
         return pd.DataFrame(cells, self.index, self.columns, dtype=object)
 
+    def to_string(self, *args: Any, **options: Any) -> Any:
+        return self._as_text().to_string(*args, **options)
+
     def __repr__(self) -> str:
         # Left to itself, pandas would hide the middle columns, which hold the answer.
         options = {name: pd.get_option(f"display.{name}") for name in ("max_rows", "min_rows")}
-        return self._as_text().to_string(**options)
+        return self.to_string(**options)
 
     def _repr_html_(self) -> str | None:
         return self._as_text()._repr_html_()

@@ -15,12 +15,16 @@ from bayesreg.optimise.objective import differenced_hessian, inverse_root
 from bayesreg.results.route import Mode, blocks
 from bayesreg.results.variables import variables
 from bayesreg.twin.compiled import Compiled, Gradient
-from bayesreg.twin.readable import Description, curve_functions, readable_model
+from bayesreg.twin.readable import Description, curve_functions, must_be_compiled, readable_model
 from bayesreg.twin.separable import MOST_SEPARATED, separated
 from bayesreg.twin.target import Target, climb, maximise
 
 # Up to here, optimising through NumPy is quicker than compiling first.
 _FEW_ROWS = 2000
+
+
+def _is_compiled(model: ResolvedCurve, rows: Rows) -> bool:
+    return len(rows) > _FEW_ROWS or must_be_compiled(model.tree)
 
 
 def _least_squares(model: ResolvedCurve, rows: Rows, start: np.ndarray) -> np.ndarray:
@@ -33,7 +37,7 @@ def _least_squares(model: ResolvedCurve, rows: Rows, start: np.ndarray) -> np.nd
     errors = evaluate(model.tree, values, curve_functions(model.tree, rows)) - pytensor.shared(rows.y)
     if rows.weights is not None:
         errors *= pytensor.shared(np.sqrt(rows.weights))
-    mode = "FAST_COMPILE" if len(rows) <= _FEW_ROWS else "NUMBA"
+    mode = "NUMBA" if _is_compiled(model, rows) else "FAST_COMPILE"
     slopes = pytensor.function([theta], [errors, pytensor.grad(errors.sum(), copies)], mode=mode)
     solution = solve(Residuals(lambda x: slopes(x)[0], slopes, *np.array(model.bounds).T), start)
     return solution.x if solution.is_regular else start
@@ -82,7 +86,7 @@ def curve_target(
     built, rows = readable_model(description), description.rows
     offsets = model.linear_parameters[:MOST_SEPARATED] * is_bent
     change = _change_of_variables(model, rows, built) if offsets else None
-    compiled = Compiled(built, for_sampling, for_sampling or len(rows) > _FEW_ROWS, change)
+    compiled = Compiled(built, for_sampling, for_sampling or _is_compiled(model, rows), change)
     data = {variable.name: variable.get_value() for variable in built.data_vars}
     # The readable model declares σ first, and a fit lists it last.
     names = [variable.name for variable in variables(model)]

@@ -154,6 +154,11 @@ def curve_functions(tree: Node, rows: Rows) -> dict[str, Any]:
     return GUARDED_FUNCTIONS if at_risk else FUNCTIONS
 
 
+def must_be_compiled(tree: Node) -> bool:
+    """PyTensor gathers a sum or a product into one operation, and uncompiled that takes at most 32 operands."""
+    return sum(node.is_leaf for node in walk(tree)) >= 30
+
+
 def readable_model(description: Description, **options: Any) -> pm.Model:
     """y ~ Normal(mu, sd) over the rows. `options` go to each scalar variable."""
     model, rows, writer = description.model, description.rows, _Writer(description, options)
@@ -173,7 +178,9 @@ def readable_model(description: Description, **options: Any) -> pm.Model:
 def log_densities(description: Description, points: np.ndarray) -> np.ndarray:
     """The readable model's joint log density, with no Jacobian, at each row of parameters."""
     built = readable_model(description, default_transform=None)
-    # A few evaluations do not repay compiling.
-    logp = built.compile_logp(jacobian=False, mode="FAST_COMPILE")
+    model, basis = description.model, description.basis
+    is_compiled = isinstance(model, Nonlinear) and must_be_compiled(right_side(model.formula_for(list(basis.columns))))
+    # Otherwise, a few evaluations do not repay compiling.
+    logp = built.compile_logp(jacobian=False, mode="NUMBA" if is_compiled else "FAST_COMPILE")
     with np.errstate(all="ignore"):
         return np.array([logp({v.name: point[v.at] for v in description.variables}) for point in points], dtype=float)
