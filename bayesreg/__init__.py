@@ -7,7 +7,6 @@ from bayesreg.api.comparison import compare
 from bayesreg.api.estimate import Estimate
 from bayesreg.api.posterior import Posterior, load
 from bayesreg.api.verbs import find_map, fit, mle, sample, to_pymc
-from bayesreg.data.files import DataFile
 from bayesreg.errors import ConvergenceError, ConvergenceWarning, InputError
 from bayesreg.model.linear import Linear
 from bayesreg.model.nonlinear import Nonlinear
@@ -26,6 +25,7 @@ from bayesreg.model.priors import (
 )
 from bayesreg.optimise.descent import descend
 from bayesreg.optimise.methods import SGD, AdaptiveStep, GradientDescent, Momentum
+from bayesreg.reading.options import DataFile
 from bayesreg.reconciliation.report import Report
 from bayesreg.results.trace import Trace
 

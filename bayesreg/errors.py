@@ -4,6 +4,9 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 
 class InputError(ValueError):
     """A model or data that cannot be used."""
@@ -38,6 +41,14 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     every = list(items)
     shown = ", ".join(brief(item) for item in every[:most])
     return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
+
+
+def locate(index: pd.Index, positions: Iterable[int], most: int = 6) -> str:
+    """Rows as the user knows them: a file's lines, or a frame's labels."""
+    chosen = np.fromiter(positions, int)
+    shown = ", ".join(map(str, index[chosen[:most]]))
+    more = f" and {len(chosen) - most:,} more" if len(chosen) > most else ""
+    return f"{'line' if index.name == 'line' else 'row'}{'s' * (len(chosen) > 1)} {shown}{more}"
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:

@@ -57,3 +57,17 @@ def reference():
     if not folder.is_dir():
         pytest.skip("the NIST and posteriordb reference files are not beside this checkout")
     return lambda name: json.loads((folder / name).read_text()) if name.endswith(".json") else folder / name
+
+
+@pytest.fixture
+def in_tiny_chunks(monkeypatch):
+    """Makes every file count as large, and be read a few lines at a time."""
+    from bayesreg.reading import arrow, body, files, text
+
+    def shrink(characters=60):
+        monkeypatch.setattr(files, "_LARGE_BYTES", 0)
+        monkeypatch.setattr(arrow, "_LARGE_CELLS", 0)
+        monkeypatch.setattr(text, "BLOCK_CHARACTERS", characters)
+        monkeypatch.setattr(body, "_TAIL", 6)
+
+    return shrink

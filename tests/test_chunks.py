@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from oracles import assert_same_fit
 
 import bayesreg as br
-from bayesreg.data import dataset, files, tables, transforms
+from bayesreg.data import dataset, transforms
 
 MODELS = [
     br.Linear("y ~ scale(x) * c + center(z)", weights="w", missing="drop"),
@@ -54,13 +54,11 @@ def test_lists_and_dask(table, pieces, model, monkeypatch):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_large_files_and_wide_designs(table, tmp_path, monkeypatch, model):
+def test_large_files_and_wide_designs(table, tmp_path, monkeypatch, in_tiny_chunks, model):
     expected = br.fit(model, table)
     table.to_parquet(tmp_path / "a.parquet", row_group_size=7)
     table.to_csv(tmp_path / "a.csv")
-    monkeypatch.setattr(files, "HEAD_BYTES", 500)
-    for name in ("_LARGE_BYTES", "_LARGE_CELLS"):
-        monkeypatch.setattr(tables, name, 0)
+    in_tiny_chunks()
     monkeypatch.setattr(dataset, "_CELLS_AT_ONCE", 0)
     for data in (tmp_path / "a.parquet", tmp_path / "a.csv", table):
         assert_same_fit(br.fit(model, data), expected)

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from oracles import assert_same_fit
 
 import bayesreg as br
-from bayesreg.data import files, tables
 
 MODEL = br.Linear("cost ~ größe + town + day", missing="drop")
 
@@ -65,10 +64,9 @@ FORMS = {
 
 @pytest.mark.parametrize("is_long", [False, True])
 @pytest.mark.parametrize("form", FORMS)
-def test_forms_of_text(table, tmp_path, monkeypatch, form, is_long):
+def test_forms_of_text(table, tmp_path, in_tiny_chunks, form, is_long):
     if is_long:
-        monkeypatch.setattr(files, "HEAD_BYTES", 600)
-        monkeypatch.setattr(tables, "_LARGE_BYTES", 600)
+        in_tiny_chunks()
     (tmp_path / "data.txt").write_bytes(FORMS[form](table))
     fit = br.fit(MODEL, tmp_path / "data.txt")
     assert_same_fit(fit, br.fit(MODEL, table))

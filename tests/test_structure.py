@@ -8,9 +8,9 @@ import bayesreg
 PACKAGE = Path(bayesreg.__file__).parent
 # From the bottom up. Parts that share a line may not import each other.
 LAYERS = [
-    ["errors", "threads"],
+    ["errors", "names", "threads"],
     ["arguments"],
-    ["model"],
+    ["model", "reading"],
     ["data"],
     ["results"],
     ["optimise", "storage"],

@@ -12,6 +12,7 @@ from bayesreg.arguments import interval_ends, percent
 from bayesreg.errors import InputError, require_among
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
+from bayesreg.names import quote
 from bayesreg.results.route import Route, summarise
 
 SUMMARY_COLUMNS = pd.Index(["mean", "sd", "lower", "median", "upper"])
@@ -24,7 +25,7 @@ def _parse(text: str, names: list[str]) -> Node:
     odd = [name for name in odd if not re.fullmatch(r"[\d.]+", name)]
     if odd:
         pattern = rf"(?<![\w.])({'|'.join(map(re.escape, odd))})(?![\w\[])|`(?:[^`]|``)+`"
-        text = re.sub(pattern, lambda match: expression.quote(match[1]) if match[1] else match[0], text)
+        text = re.sub(pattern, lambda match: quote(match[1]) if match[1] else match[0], text)
     tree = expression.parse(text)
     tree = expression.substitute(tree, {Node("pi"): expression.name("pi")}) if "pi" in names else tree
     require_among(expression.names_in(tree), names, "parameter")

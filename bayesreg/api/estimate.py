@@ -53,6 +53,7 @@ class Estimate(Page):
     n: int
     dropped: int
     _basis: Basis
+    _set_aside: list[str]
     _modes: list[Mode]
     _function: Callable[[Rows], np.ndarray]
     _errors: np.ndarray | None
@@ -126,7 +127,7 @@ class Estimate(Page):
             title,
             lines,
             shortened(cells),
-            [*notes, *self._basis.notes, *([repr(self.trace)] if self.trace else [])],
+            [*notes, *self._basis.notes, *self._set_aside, *([repr(self.trace)] if self.trace else [])],
         )
 
 
@@ -164,7 +165,17 @@ def _linear_estimate(problem: LinearProblem, priors: bool, via: Any, max_steps: 
         mode = mode._replace(rss=float(np.sum(squares if rows.weights is None else squares * rows.weights)))
     if via is not None:
         function = partial(_linear_values, mode)
-    return Estimate(problem.model, summary.n, summary.dropped, problem.dataset.basis, [mode], function, errors, trace)
+    return Estimate(
+        problem.model,
+        summary.n,
+        summary.dropped,
+        problem.dataset.basis,
+        problem.dataset.notes,
+        [mode],
+        function,
+        errors,
+        trace,
+    )
 
 
 def _curve_estimate(problem: CurveProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
@@ -189,7 +200,15 @@ def _curve_estimate(problem: CurveProblem, priors: bool, via: Any, max_steps: in
     errors = None if priors else curve_modes.standard_errors(fit, found[0])
     function, trace = partial(_curve_values, modes[0]), traces[-1] if traces else None
     return Estimate(
-        problem.model, len(fit.rows), fit.rows.dropped, problem.dataset.basis, modes, function, errors, trace
+        problem.model,
+        len(fit.rows),
+        fit.rows.dropped,
+        problem.dataset.basis,
+        problem.dataset.notes,
+        modes,
+        function,
+        errors,
+        trace,
     )
 
 

@@ -76,8 +76,8 @@ class Posterior(Page):
 
     @property
     def notes(self) -> list[str]:
-        """What a reader should know besides the numbers: approximations, diagnostics, boundaries, units."""
-        return [*self._route.notes, *self._origin.basis.notes]
+        """What a reader should know besides the numbers: approximations, diagnostics, units, lines set aside."""
+        return [*self._route.notes, *self._origin.basis.notes, *self._origin.set_aside]
 
     @property
     def log_evidence(self) -> float:

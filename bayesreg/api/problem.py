@@ -1,5 +1,6 @@
 """A model with its data, and the answer that each side gives to each question about them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.data.basis import FormulaBasis
-from bayesreg.data.columns import require_no_misspelt_group
+from bayesreg.data.columns import as_fitted, level_key, require_no_misspelt_group, settled
 from bayesreg.data.dataset import Basis, Dataset, Model, open_dataset
 from bayesreg.data.learning import NO_ROWS
 from bayesreg.direct.curve import modes as curve_modes
@@ -37,13 +38,17 @@ if TYPE_CHECKING:
 
 @dataclass
 class Origin:
-    """What a fit remembers. `held` refers to its rows, and `response_sd` set the default group prior."""
+    """What a fit remembers. `held` refers to its rows, and `response_sd` set the default group prior.
+
+    `set_aside` says which lines of its files were not rows.
+    """
 
     model: Model
     basis: Basis
     summary: Summary
     response_sd: float
     held: Any = None
+    set_aside: Sequence[str] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"held": None}  # A pickled fit must not carry the training rows away.
@@ -57,6 +62,19 @@ class Origin:
             model, basis.columns, basis.terms, basis.group, self.summary.levels or (), self.response_sd
         )
 
+    def _with_fitted_labels(self, summary: Summary) -> Summary:
+        """Other rows' groups, read as the fitted ones were."""
+        if summary.levels is None or self.summary.levels is None:
+            return summary
+        labels, spelling = as_fitted(summary.levels, self.summary.levels), dict[str, Any]()
+        for spelt, label in zip(summary.levels, labels):
+            if (other := spelling.setdefault(level_key(label), spelt)) != spelt:
+                raise InputError(
+                    f"{self.basis.group!r} has both {other!r} and {spelt!r}, but the fit read its labels as numbers. "
+                    "Spell them alike or, if they differ, fit all the rows together."
+                )
+        return summary.relabelled(labels)
+
     def dataset(self, data: Any, purpose: str) -> Dataset:
         """The fit's own rows, as held or as given, once they are seen to be the same."""
         if data is None and self.held is None:
@@ -67,7 +85,7 @@ class Origin:
         changed = "The rows have changed since the fit" if data is None else "These are not the rows that were fitted"
         try:
             dataset = open_dataset(self.model, self.held if data is None else data, self.basis, in_memory=True)
-            found = reduce_rows(dataset.rows)
+            found = self._with_fitted_labels(reduce_rows(dataset.rows))
         except InputError as error:
             raise InputError(f"{changed}: {error}") from None
         if not self.summary.matches(found):
@@ -84,9 +102,11 @@ class Origin:
                     f"The model's {model.row_noise[0]} were an array, so update needs {model.row_noise[0]}=…."
                 )
             model = model.without_row_values()
-        extra = open_dataset(self.model, more, self.basis, row_noise).fold(reduce_rows, merge)
+        dataset = open_dataset(self.model, more, self.basis, row_noise)
+        extra = self._with_fitted_labels(dataset.fold(reduce_rows, merge))
         require_no_misspelt_group(str(self.basis.group), extra.levels or (), self.summary.levels or ())
-        return replace(self, model=model, summary=merge(self.summary, extra), held=None)
+        set_aside = list(dict.fromkeys([*self.set_aside, *dataset.notes]))
+        return replace(self, model=model, summary=merge(self.summary, extra), held=None, set_aside=set_aside)
 
 
 class Problem:
@@ -102,7 +122,10 @@ class Problem:
         summary = self.dataset.fold(reduce_rows, merge)
         if not summary.n:
             raise InputError(NO_ROWS)
-        return Origin(self.model, self.dataset.basis, summary, summary.response_sd, self.dataset.held)
+        dataset = self.dataset
+        if summary.levels and dataset.spells_labels:
+            summary = summary.relabelled(settled(summary.levels))
+        return Origin(self.model, dataset.basis, summary, summary.response_sd, dataset.held, dataset.notes)
 
     def posterior(self) -> Route:
         raise NotImplementedError

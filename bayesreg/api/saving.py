@@ -118,6 +118,7 @@ def write_fit(path: str | os.PathLike[str], origin: Origin, route: Route) -> Non
         "basis": models.basis_to_json(origin.basis),
         "summary": _summary_to_json(origin.summary),
         "response_sd": origin.response_sd,
+        "set_aside": origin.set_aside,
         "route": _route_to_json(route),
     }
     write_archive(path, content)
@@ -129,7 +130,7 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[Origin, Route]:
         require_types(content)
         model, basis = models.model_from_json(content["model"]), models.basis_from_json(content["basis"])
         summary = _summary_from_json(content["summary"], len(basis.columns))
-        origin = Origin(model, basis, summary, content["response_sd"])
+        origin = Origin(model, basis, summary, content["response_sd"], set_aside=content.get("set_aside", ()))
         _require_consistent(origin)
         return origin, _route_from_json(content["route"], origin)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

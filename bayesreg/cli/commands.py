@@ -13,7 +13,7 @@ import pandas as pd
 import bayesreg as br
 from bayesreg.arguments import percent
 from bayesreg.cli import options
-from bayesreg.results.tables import as_text
+from bayesreg.results.tables import as_text, printable
 from bayesreg.storage.atomic import replacing
 
 _STATUS = {"agree": 0, "disagree": 1, "inconclusive": 3}
@@ -156,8 +156,9 @@ def predict(**given: Any) -> None:
     posterior, new = br.load(given["saved"]), options.data_file(given["new_data"], given)
     if given["output"]:
         with replacing(given["output"]) as stream:
-            write_predictions(posterior, new, given["prob"], stream)
+            notes = write_predictions(posterior, new, given["prob"], stream)
     else:
-        write_predictions(posterior, new, given["prob"], sys.stdout.buffer)
+        notes = write_predictions(posterior, new, given["prob"], sys.stdout.buffer)
     scale = posterior._origin.basis.response
-    click.echo(f"The bands are {percent(given['prob'])} intervals for {scale}.", err=True)
+    for note in (*notes, f"The bands are {percent(given['prob'])} intervals for {scale}."):
+        click.echo(printable(note), err=True)

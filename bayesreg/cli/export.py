@@ -7,8 +7,9 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from bayesreg.api.posterior import Posterior
-from bayesreg.data.files import DataFile, open_table
 from bayesreg.data.sources import require_columns
+from bayesreg.reading.files import open_table
+from bayesreg.reading.options import DataFile, Purpose
 
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
 _SIGNED_NUMBER = r"^ *[+-]?[0-9.,]+([eE][+-]?[0-9]+)? *$"
@@ -23,19 +24,19 @@ def _as_text(cells: Any) -> Any:
     return compute.if_else(runs, compute.binary_join_element_wise("'", text, ""), text)
 
 
-def write_predictions(posterior: Posterior, file: DataFile, prob: float, stream: BinaryIO) -> None:
-    """The input's cells as they are, then the bands, a chunk at a time."""
+def write_predictions(posterior: Posterior, file: DataFile, prob: float, stream: BinaryIO) -> list[str]:
+    """The input's cells as they are, then the bands, a chunk at a time. Returns what was set aside."""
     wanted, labels = posterior._origin.basis.columns_in_use(fitting=False)
     noise = [value for value in (posterior.model.weights, posterior.model.noise_sd) if isinstance(value, str)]
-    table = open_table(file, wanted + noise)
+    table = open_table(file, Purpose(wanted + noise, labels, keeps_empty_rows=True))
     require_columns(wanted, table.names)
     used = list(dict.fromkeys(wanted + [name for name in noise if name in table.names]))
-    for number, raw in enumerate(table.raw_chunks(range(len(table.names)))):
-        bands = posterior.predict(table.typed(raw[used], labels), prob)
+    for number, raw in enumerate(table.cells(range(len(table.names)))):
+        bands = posterior.predict(table.typed(raw[used]), prob)
         kept = [
             at
             for at, name in enumerate(table.names)
-            if name or raw.iloc[:, at].fillna("").ne("").any() or table.is_large
+            if name or _as_text(raw.iloc[:, at]).to_pandas().fillna("").ne("").any() or table.is_large
         ]
         added = list(bands.columns)
         while set(added) & set(table.names):
@@ -45,3 +46,4 @@ def write_predictions(posterior: Posterior, file: DataFile, prob: float, stream:
         ]
         names = _as_text([table.names[at] for at in kept] + added).to_pylist()
         csv.write_csv(pa.Table.from_arrays(columns, names), stream, csv.WriteOptions(include_header=number == 0))
+    return table.notes

@@ -9,12 +9,12 @@ import click
 
 from bayesreg.arguments import interval_ends
 from bayesreg.data.dataset import Model
-from bayesreg.data.files import DataFile
 from bayesreg.errors import InputError, brief, suggestion
 from bayesreg.model import expression
 from bayesreg.model.linear import Linear
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.priors import EVIDENCE, PRIORS
+from bayesreg.reading.options import DataFile
 
 
 def read_value(text: str) -> Any:
@@ -73,6 +73,9 @@ file_options = _stacked(
     click.option("--day-first/--month-first", default=None, help="How to read a date such as 01/02/2024."),
     click.option("--serial-dates/--no-serial-dates", default=None, help="Whether 45292 in a date column is a date."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    click.option("--skip-rows", type=int, metavar="N", help="The number of lines above the header."),
+    click.option("--n-rows", type=int, metavar="N", help="The number of rows to read."),
+    click.option("--names", metavar="A,B,…", help="The columns' names, for a file with no header."),
 )
 model_options = _stacked(
     click.argument("data"),
@@ -117,7 +120,11 @@ def data_file(path: str, given: dict[str, Any]) -> DataFile:
     return DataFile(
         path,
         separator=separator,
-        **{key: given[key] for key in ("encoding", "decimal", "day_first", "serial_dates", "sheet")},
+        **{
+            key: given[key]
+            for key in ("encoding", "decimal", "day_first", "serial_dates", "sheet", "skip_rows", "n_rows")
+        },
+        names=given["names"] and given["names"].split(","),
     )
 
 

@@ -11,6 +11,7 @@ from bayesreg.data.columns import NUMBER, Columns, as_values, rows_in_use
 from bayesreg.data.rows import Rows, one_for_each_row, precision_weights, row_labels
 from bayesreg.data.sources import as_frame, is_file, is_frame, open_source, require_columns
 from bayesreg.errors import InputError, brief
+from bayesreg.reading.options import Purpose
 
 MAX_ARRAY_RANK = 20_000
 
@@ -110,7 +111,7 @@ class ArrayBasis:
     def matrix(self, X: Any) -> tuple[np.ndarray, pd.Index | None]:
         """New rows, matched by name where both they and the fit have names."""
         if is_file(X):
-            X = open_source(X, self.columns).whole(self.predictors)
+            X = open_source(X, Purpose(self.columns, keeps_empty_rows=True)).whole(self.predictors)
         if is_frame(X):
             X = as_frame(X)
             if self.columns != unnamed(len(self.columns)) or set(self.columns) <= set(X.columns):

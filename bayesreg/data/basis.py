@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data import transforms
-from bayesreg.data.cells import locate
 from bayesreg.data.coding import Coding, coding, full_rank_pieces
 from bayesreg.data.columns import DATE, TEXT, Columns, Labels, as_labels, level_key, read_columns, rows_in_use
 from bayesreg.data.rows import Rows, precision_weights
-from bayesreg.errors import InputError, listing
+from bayesreg.errors import InputError, listing, locate
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
 from bayesreg.model.factors import MAX_COLUMNS, TRANSFORMS, Factor, options
 from bayesreg.model.formula import Formula, curve_formula, parse_formula
 from bayesreg.model.functions import NUMPY
+from bayesreg.names import quote
 
 # No formula can name this column, since names lose the spaces at their ends.
 ROW_NOISE = " noise"
@@ -54,7 +54,7 @@ class FormulaBasis:
             return factor._replace(node=expression.substitute(factor.node, {Node("pi"): expression.name("pi")}))
 
         terms = tuple(tuple(map(bound, term)) for term in formula.terms)
-        return Formula(bound(formula.response), terms, formula.intercept, formula.group)
+        return replace(formula, response=bound(formula.response), terms=terms)
 
     @property
     def response(self) -> str:
@@ -182,7 +182,7 @@ class FormulaBasis:
             return [(label, [(factor, Coding([""]))]) for label, factor in factors.items()]
         for label, levels in self.levels.items():
             if len(levels) > MAX_COLUMNS:
-                column = expression.quote(expression.names_in(factors[label].node)[0])
+                column = quote(expression.names_in(factors[label].node)[0])
                 raise InputError(
                     f"{label!r} has {len(levels):,} levels, and a design may have {MAX_COLUMNS:,} columns. "
                     f"For an effect per level, write (1|{column})."

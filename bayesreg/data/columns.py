@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.cells import TextColumn, locate
-from bayesreg.errors import InputError, listing
-from bayesreg.model.expression import normal_text, quote
+from bayesreg.errors import InputError, listing, locate
+from bayesreg.names import normal_text, quote
+from bayesreg.reading.cells import is_missing, label_number
+from bayesreg.reading.column import Column, Conventions, as_categories
 
 NUMBER, DATE, TEXT, TRUTH = "number", "date", "text", "truth"
 
@@ -31,11 +32,27 @@ class Labels(NamedTuple):
         return Labels(codes, [level for level, keep in zip(self.levels, used) if keep], self.declared)
 
     def codes_among(self, levels: Sequence[Any]) -> np.ndarray:
-        """Each row's position in `levels`, or −1."""
+        """Each row's position in `levels`, or −1. A level that is a number matches any spelling of it."""
         if levels is self.levels:
             return self.codes
         position = {level_key(level): at for at, level in enumerate(levels)}
-        return np.array([position.get(level_key(level), -1) for level in self.levels] + [-1])[self.codes]
+        return np.array([position.get(level_key(own), -1) for own in as_fitted(self.levels, levels)] + [-1])[self.codes]
+
+
+def as_fitted(labels: Sequence[Any], fitted: Sequence[Any]) -> Sequence[Any]:
+    """New labels, read as the fitted ones were: as numbers if those were numbers, and otherwise as they are spelt."""
+    if all(isinstance(level, str) for level in fitted):
+        return labels
+    spelt = {level for level in fitted if isinstance(level, str)}
+    numbers = (label_number(label) if isinstance(label, str) and label not in spelt else None for label in labels)
+    return [label if number is None else number for label, number in zip(labels, numbers)]
+
+
+def settled(labels: Iterable[Any]) -> list[Any]:
+    """A file's labels as numbers, unless a word or two spellings of one number show that they are text."""
+    labels = list(labels)
+    numbers = list(map(label_number, labels))
+    return list(map(level_key, labels)) if None in numbers or len(set(numbers)) < len(numbers) else numbers
 
 
 def level_key(level: Any) -> str:
@@ -49,13 +66,15 @@ def sorted_levels(levels: Iterable[Any]) -> list[Any]:
 
 
 def _loose_spelling(level: object) -> str:
-    return "".join(str(level).casefold().split())
+    text = "".join(str(level).casefold().split())
+    number = label_number(text.lstrip("0") if text.isdigit() else text)
+    return text if number is None else str(number)
 
 
-def require_no_misspelt_group(group: str, given: Iterable[Any], known: Sequence[Any]) -> None:
-    """Refuse a new group that is a known one but for case or spaces, unless those already set such groups apart."""
+def require_no_misspelt_group(group: str, given: Sequence[Any], known: Sequence[Any]) -> None:
+    """Refuse a new group that is a known one but for case, spaces or zeros, unless those already set such apart."""
     keys = set(map(level_key, known))
-    if not (new := [level for level in given if level_key(level) not in keys]):
+    if not (new := [level for level in as_fitted(given, known) if level_key(level) not in keys]):
         return
     alike: dict[str, list[Any]] = {}
     for level in known:
@@ -85,7 +104,7 @@ def as_labels(column: Any, name: str) -> Labels:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return _labels_of(column.array, declared=True)
     if column.dtype.kind in "OSUT":
-        return _labels_of(TextColumn(column, name).labels(), declared=False)
+        return _labels_of(as_categories(pd.Series(column, name=name), missing=[""]), declared=False)
     codes, distinct = pd.factorize(column)
     return Labels(codes, [_plain(level) for level in distinct.tolist()])
 
@@ -108,6 +127,25 @@ def _truth_values(column: pd.Series, name: str) -> np.ndarray:
     return values
 
 
+def _from_text(column: pd.Series, expected: str | None) -> Any:
+    """A frame's column of strings or other objects, as floats, timestamps or a Categorical."""
+    reader = Column(column, list, Conventions())
+    if expected == NUMBER and reader.kind != "date":
+        return reader.numbers(column)
+    if reader.kind == "date":
+        return reader.dates(column)
+    cells = [cell for cell in column.dropna().unique() if not is_missing(cell)] if reader.kind == "number" else []
+    is_digits = bool(cells) and all(isinstance(cell, str) and cell.strip().isdigit() for cell in cells)
+    # In a frame, a few strings such as "1" and "2" were made strings on purpose.
+    if is_digits and len(cells) > 20:
+        name = quote(str(column.name))
+        raise InputError(
+            f"Column {column.name!r} holds digits as text, with {len(cells):,} distinct values. Convert it to "
+            f"numbers or, if they are labels, write (1|{name}) or C({name})."
+        )
+    return reader.numbers(column) if reader.kind == "number" and not is_digits else as_categories(column, missing=[""])
+
+
 def as_values(column: pd.Series, name: str, expected: str | None = None) -> tuple[str, Any]:
     """A column's kind, and its floats or its labels."""
     if expected == TRUTH:
@@ -121,7 +159,7 @@ def as_values(column: pd.Series, name: str, expected: str | None = None) -> tupl
     if isinstance(column.dtype, pd.PeriodDtype):
         values = column.dt.to_timestamp()
     elif code not in "fiubMm":
-        values = TextColumn(column, name).values(must_be_numbers=expected == NUMBER)
+        values = _from_text(column.rename(name), expected)
         if isinstance(values, pd.Categorical) and expected is None:
             return TEXT, _labels_of(values, declared=False)
     if values.dtype.kind in "Mm":

@@ -30,6 +30,8 @@ from bayesreg.model.formula import advice_for_a_curve
 from bayesreg.model.linear import FLAT, Linear
 from bayesreg.model.noise import one_number_for_all
 from bayesreg.model.nonlinear import Nonlinear, right_side
+from bayesreg.reading.options import Purpose
+from bayesreg.reading.table import Table
 
 type Model = Linear | Nonlinear
 type Basis = FormulaBasis | ArrayBasis
@@ -44,6 +46,8 @@ _ONE_PASS_HINT = (
 class Dataset:
     """`held` is what a fit keeps in order to find its rows again: a reference, and None for chunks."""
 
+    file: Table | None = None
+
     def __init__(self, basis: Basis, rows: Rows, held: Any) -> None:
         self.basis, self.rows, self.held = basis, rows, held
         self.rereadable = True
@@ -51,6 +55,15 @@ class Dataset:
     def fold[T](self, work: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """Apply `work` to the rows of each chunk, and merge the results."""
         return work(self.rows)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was set aside from a file, once its rows have been read."""
+        return [] if self.file is None else self.file.notes
+
+    @property
+    def spells_labels(self) -> bool:
+        return self.file is not None and self.file.spells_labels
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -65,8 +78,10 @@ def _work_on_chunk(basis: FormulaBasis, drop_missing: bool, hint: str, work: Any
 class TableDataset(Dataset):
     basis: FormulaBasis
 
-    def __init__(self, basis: FormulaBasis, source: Source, drop_missing: bool, learn: bool, held: Any) -> None:
-        self.basis, self.source, self.drop_missing = basis, source, drop_missing
+    def __init__(
+        self, basis: FormulaBasis, source: Source, file: Table | None, drop_missing: bool, learn: bool, held: Any
+    ) -> None:
+        self.basis, self.source, self.file, self.drop_missing = basis, source, file, drop_missing
         self.rereadable, self.held = source.rereadable, None if source.n_rows is None else held
         self.names = basis.columns_in_use(fitting=True)[0]
         sample = source.sample(self.names)
@@ -77,7 +92,7 @@ class TableDataset(Dataset):
             raise InputError(NO_ROWS)
         if learn:
             basis.kinds = self.first.kinds
-            Learner(basis, source, self.first, drop_missing).learn()
+            Learner(basis, source, self.first, drop_missing, self.spells_labels).learn()
         self.hint = _ONE_PASS_HINT if learn and not source.rereadable else ""
 
     @cached_property
@@ -120,7 +135,8 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
     wanted, labels = basis.columns_in_use(fitting=True)
     nodes = (node for f in [formula.response, *formula.factors] for node in expression.walk(f.node))
     has_pi = basis.inputs is None and "pi" in basis.text and any(node.op == "pi" for node in nodes)
-    source = open_source(data, [*wanted, *["pi"] * has_pi], labels, every=formula.has_dot)
+    groups = [basis.group] if basis.group and not formula.group_is_verbatim else []
+    source = open_source(data, Purpose([*wanted, "pi"] if has_pi else wanted, labels, groups, formula.has_dot))
     if not basis.kinds and (formula.has_dot or (has_pi and "pi" in source.names)):
         taken = {*expression.names_in(formula.response.node), basis.group, *(basis.noise or [])[1:]}
         others = [name for name in source.names if name not in taken] if formula.has_dot else None
@@ -160,6 +176,7 @@ def open_dataset(
     if noise and known is None:
         basis.noise = [noise[0], noise[1] if isinstance(noise[1], str) else ROW_NOISE]
     basis, source = _open_table(basis, data, also)
+    file = source.file
     if known is None:
         response = basis.formula.response
         numeric = (basis.noise or [])[1:] + expression.names_in(response.node) * (response.node.op == "name")
@@ -174,7 +191,7 @@ def open_dataset(
             raise InputError(f"With data in chunks, {noise[0]} must be the name of a column.")
         values = one_for_each_row(noise[0], noise[1], source.n_rows, labels)
         source = InMemory(source.whole(source.names).assign(**{basis.noise[1]: values}))
-    dataset = TableDataset(basis, source, drop_missing, known is None, held)
+    dataset = TableDataset(basis, source, file, drop_missing, known is None, held)
     if basis.inputs and (texts := [name for name in basis.inputs if basis.kinds[name] == TEXT]):
         raise InputError(f"Column {texts[0]!r} holds text, and a non-linear model's inputs must be numbers.")
     return dataset
@@ -193,7 +210,7 @@ def new_frame(basis: Basis, new: Any, optional: Sequence[str] = ()) -> pd.DataFr
         new = pd.DataFrame(
             *inputs_of(np.transpose(new) if by_input else [new] if np.isscalar(new) else new, basis.inputs)
         )
-    source = open_source(new, [*wanted, *optional], labels, every=not wanted)
+    source = open_source(new, Purpose([*wanted, *optional], labels, keeps_empty_rows=True))
     require_columns(wanted, source.names)
     return source.whole(wanted + [name for name in optional if name in source.names and name not in wanted])
 

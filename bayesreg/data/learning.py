@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesreg.data import transforms
 from bayesreg.data.basis import FormulaBasis
-from bayesreg.data.columns import Columns, Labels, level_key, sorted_levels
+from bayesreg.data.columns import Columns, Labels, level_key, settled, sorted_levels
 from bayesreg.data.sources import Source
 from bayesreg.errors import InputError
 from bayesreg.model import expression
@@ -42,8 +42,11 @@ def _merge_levels(first: list[tuple[Labels, dict]], second: list[tuple[Labels, d
 class Learner:
     """Fills in a basis. `first` is the first chunk's columns, and all of them if the source is in memory."""
 
-    def __init__(self, basis: FormulaBasis, source: Source, first: Columns, drop_missing: bool) -> None:
+    def __init__(
+        self, basis: FormulaBasis, source: Source, first: Columns, drop_missing: bool, spells_labels: bool
+    ) -> None:
         self.basis, self.source, self.first, self.drop_missing = basis, source, first, drop_missing
+        self.spells_labels = spells_labels
 
     def learn(self) -> None:
         formula = self.basis.formula
@@ -88,5 +91,10 @@ class Learner:
         if factors := [factor for factor in factors if factor.label not in self.basis.levels]:
             found = self._scan(partial(_levels_in, self.basis, factors), _merge_levels)
             for factor, (labels, used) in zip(factors, found):
-                declared = [level for level in labels.levels if level_key(level) in used]
-                self.basis.levels[factor.label] = declared if labels.declared else sorted_levels(used.values())
+                if self.spells_labels and any(isinstance(level, str) for level in used.values()):
+                    levels = sorted_levels(settled(used.values()))
+                elif labels.declared:
+                    levels = [level for level in labels.levels if level_key(level) in used]
+                else:
+                    levels = sorted_levels(used.values())
+                self.basis.levels[factor.label] = levels

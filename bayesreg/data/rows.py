@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.cells import locate
 from bayesreg.data.columns import Labels
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, locate
 from bayesreg.model.noise import RowValues
 
 

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from bayesreg.data.files import DataFile, open_table
-from bayesreg.data.tables import CHUNK_CELLS
 from bayesreg.errors import InputError, brief, suggestion
-from bayesreg.model.expression import normal_text
+from bayesreg.names import normal_text
+from bayesreg.reading.arrow import CHUNK_CELLS, ArrowTable, arrow_frame
+from bayesreg.reading.files import open_table
+from bayesreg.reading.options import DataFile, Purpose
+from bayesreg.reading.table import Table
 
 type Work[T] = Callable[[pd.DataFrame], T | None]
 type Merge[T] = Callable[[T, T], T]
@@ -22,10 +25,13 @@ def _library(data: object) -> str:
     return type(data).__module__.partition(".")[0]
 
 
+def _is_dataset(data: object) -> bool:
+    return _library(data) == "pyarrow" and hasattr(data, "get_fragments")
+
+
 def is_frame(data: object) -> bool:
-    return isinstance(data, pd.DataFrame | Mapping) or (
-        _library(data) in ("polars", "pyarrow") and hasattr(type(data), "schema")
-    )
+    is_polars = _library(data) == "polars" and hasattr(type(data), "schema")
+    return is_polars or isinstance(data, pd.DataFrame | Mapping | pa.Table | pa.RecordBatch)
 
 
 def as_frame(data: Any, wanted: Collection[str] = ()) -> pd.DataFrame:
@@ -34,10 +40,12 @@ def as_frame(data: Any, wanted: Collection[str] = ()) -> pd.DataFrame:
         data = _dict_frame({key: data[key] for key in _among(list(data), wanted)})
     elif not is_frame(data):
         raise InputError(f"Expected a pandas or polars frame or a dict of columns, but got {brief(data)}.")
+    elif _library(data) == "polars":
+        data = arrow_frame(data.lazy().select(_among(data.collect_schema().names(), wanted)).collect().to_arrow())
     elif not isinstance(data, pd.DataFrame):
-        names = data.collect_schema().names() if _library(data) == "polars" else data.column_names
-        data = data.select(_among(names, wanted))
-        data = (data.collect() if hasattr(data, "collect") else data).to_pandas()
+        indexes = (data.schema.pandas_metadata or {}).get("index_columns", [])
+        names = [name for name in data.column_names if name in wanted or name not in indexes]
+        data = arrow_frame(pa.table(data).select(_among(names, wanted)))
     names = [normal_text(name) for name in data.columns.tolist()]
     return data if names == data.columns.tolist() else data.set_axis(names, axis=1)
 
@@ -49,10 +57,7 @@ def _among(names: list[Any], wanted: Collection[str]) -> list[Any]:
 
 
 def _dict_frame(columns: dict[Any, Any]) -> pd.DataFrame:
-    columns = {
-        name: column.to_pandas() if hasattr(column, "to_pandas") else _unmasked(column)
-        for name, column in columns.items()
-    }
+    columns = {name: _as_column(column) for name, column in columns.items()}
     sizes = {name: len(c) for name, c in columns.items() if getattr(c, "ndim", isinstance(c, list | tuple | range))}
     if len(set(sizes.values())) > 1:
         raise InputError(f"The columns differ in length: {brief(sizes, 200)}.")
@@ -65,7 +70,9 @@ def _dict_frame(columns: dict[Any, Any]) -> pd.DataFrame:
         raise InputError(f"Each column must be one-dimensional: {error}.") from None
 
 
-def _unmasked(column: Any) -> Any:
+def _as_column(column: Any) -> Any:
+    if _library(column) in ("polars", "pyarrow"):
+        return arrow_frame(pa.table({"": column.to_arrow() if hasattr(column, "to_arrow") else column}))[""].array
     return pd.Series(column).to_numpy() if isinstance(column, np.ma.MaskedArray) else column
 
 
@@ -90,9 +97,10 @@ def _merge_present[T](merge: Merge[T], first: T | None, second: T | None) -> T |
 
 
 class Source:
-    """A table. Its `n_rows` is known only if it is in memory."""
+    """A table. Its `n_rows` is known only if it is in memory, and it has a `file` if it comes from one."""
 
     names: list[str]
+    file: Table | None = None
     n_rows: int | None = None
     rereadable = True
 
@@ -175,6 +183,18 @@ class Chunks(Source):
             yield frame
 
 
+class FileChunks(Source):
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    def frames(self, columns: list[str]) -> Iterator[pd.DataFrame]:
+        return self.table.chunks(columns)
+
+    def whole(self, columns: list[str]) -> pd.DataFrame:
+        (frame,) = self.table.chunks(columns, whole=True)
+        return frame
+
+
 class OnePass(Chunks):
     rereadable = False
 
@@ -222,28 +242,35 @@ class Partitions(Source):
 
 
 def is_file(data: object) -> bool:
-    return isinstance(data, str | os.PathLike | DataFile)
+    return isinstance(data, str | os.PathLike | DataFile) or _is_dataset(data)
 
 
-def open_source(data: Any, wanted: Collection[str], labels: Collection[str] = (), every: bool = False) -> Source:
-    """Open any table. `labels` are columns of categories, and `every` keeps the columns not `wanted` too."""
+def _file_source(data: Any, purpose: Purpose) -> Source:
+    if _is_dataset(data):
+        table: Table = ArrowTable(data, purpose.wanted)
+    else:
+        table = open_table(data if isinstance(data, DataFile) else DataFile(data), purpose)
+    names = [name for name in table.names if name and (name in purpose.wanted or name not in table.row_names)]
+    source: Source = FileChunks(table)
+    if not table.is_large:
+        used = [name for name in dict.fromkeys(names) if purpose.uses_every_column or name in purpose.wanted]
+        source = InMemory(source.whole(used))
+    source.names, source.file = names, table
+    return source
+
+
+def open_source(data: Any, purpose: Purpose) -> Source:
+    """Open any table."""
     if Vectors.suits(data):
         return Vectors(data)
     if is_frame(data):
-        return InMemory(as_frame(data, () if every else wanted))
+        return InMemory(as_frame(data, () if purpose.uses_every_column else purpose.wanted))
     if is_file(data):
-        table = open_table(data if isinstance(data, DataFile) else DataFile(data), wanted)
-        names = [name for name in table.names if name]
-        if table.is_large:
-            return Chunks(names, partial(table.chunks, labels=labels))
-        kept = [name for name in dict.fromkeys(names) if every or name in wanted]
-        source = InMemory(table.whole(kept, labels))
-        source.names = names
-        return source
+        return _file_source(data, purpose)
     if _library(data) in ("dask", "dask_expr") and hasattr(data, "columns"):
         return Partitions(data)
-    if isinstance(data, Iterator):
-        return OnePass(data)
+    if isinstance(data, Iterator | pa.RecordBatchReader):
+        return OnePass(iter(data))
     if isinstance(data, Iterable) and not isinstance(data, bytes):
         first: Any = next(iter(data), {})
         if is_frame(first):

@@ -4,7 +4,6 @@ import ast
 import keyword
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from bayesreg.errors import InputError, brief, suggestion
 from bayesreg.model.functions import ALIASES, FUNCTIONS, LOGICAL, NUMPY, TESTS, arity
+from bayesreg.names import normal_text, quote
 from bayesreg.threads import no_warnings
 
 MAX_LENGTH = 100_000
@@ -106,21 +106,9 @@ def combine[T](node: Node, apply: Callable[..., T], parts: Iterable[T]) -> T:
     return result
 
 
-def normal_text(text: object) -> str:
-    """One spelling for text that looks the same: composed accents, nothing invisible at the ends."""
-    return unicodedata.normalize("NFC", str(text)).replace("\xa0", " ").strip("\0\u200b\ufeff").strip()
-
-
 def unquote(token: str) -> str:
     """The name inside backticks, where a doubled backtick stands for one."""
     return normal_text(token[1:-1].replace("``", "`"))
-
-
-def quote(text: str) -> str:
-    """A name as an expression spells it."""
-    if text.isidentifier() and not keyword.iskeyword(text):
-        return text
-    return "`" + text.replace("`", "``") + "`"
 
 
 def check_length(text: object, what: str) -> str:

@@ -8,6 +8,7 @@ from bayesreg.arguments import count
 from bayesreg.errors import InputError, brief
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
+from bayesreg.names import normal_text
 
 MAX_COLUMNS = 5_000
 MAX_DEGREE = 50
@@ -68,7 +69,7 @@ def _checked(node: Node) -> Node:
         if given.get(key) is not None or (key == "degree" and key in given):
             count(given[key], f"The {key} in {expression.render(node)}", least, most)
     if node.op == "Q":
-        return expression.name(expression.normal_text(expression.constant(node.args[0])))
+        return expression.name(normal_text(expression.constant(node.args[0])))
     first = _checked(node.args[0])
     return first if node.op == "I" else node._replace(args=(first, *node.args[1:]))
 

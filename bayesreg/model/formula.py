@@ -10,6 +10,7 @@ from bayesreg.errors import InputError, brief
 from bayesreg.model import expression
 from bayesreg.model.expression import QUOTED, WORD
 from bayesreg.model.factors import MAX_COLUMNS, Factor, code_factor, column_factor
+from bayesreg.names import normal_text
 
 MAX_INTERACTION = 12
 MAX_BRACKETS = 50
@@ -23,13 +24,17 @@ type Terms = dict[frozenset[str], Term]
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula. `terms` leaves out the intercept, and `has_dot` means that `.` awaits a table."""
+    """A parsed formula. `terms` leaves out the intercept, and `has_dot` means that `.` awaits a table.
+
+    `group_is_verbatim` is for (1|C(g)), whose labels are taken as they are spelt.
+    """
 
     response: Factor
     terms: tuple[Term, ...]
     intercept: bool
     group: Factor | None = None
     has_dot: bool = False
+    group_is_verbatim: bool = False
 
     @cached_property
     def factors(self) -> list[Factor]:
@@ -93,7 +98,7 @@ def _tokens(text: str) -> Iterator[str | Factor]:
             at = _closing(text, at)
             yield code_factor(text[match.start("word") : at])
         elif match["word"]:
-            yield column_factor(expression.normal_text(match["word"]))
+            yield column_factor(normal_text(match["word"]))
         elif match["sign"] == "{":
             at = _closing(text, at - 1)
             yield code_factor(text[match.end() : at - 1])
@@ -137,6 +142,7 @@ class _RightSide:
         self.text, self.others = text, others
         self.tokens = tokens[::-1]
         self.group: Factor | None = None
+        self.group_is_verbatim = False
         self.depth = 0
 
     def terms(self) -> Terms:
@@ -185,6 +191,8 @@ class _RightSide:
     def _group(self) -> None:
         del self.tokens[-3:]
         factor = self._take()
+        if isinstance(factor, Factor) and factor.node == expression.Node("C", factor.node.args[:1]):
+            factor, self.group_is_verbatim = factor._replace(node=factor.node.args[0]), True
         is_column = isinstance(factor, Factor) and factor.node.op == "name"
         if self.group or not is_column or self._take() != ")" or self._peek() not in ("+", "-", None):
             raise self._unexpected("|")
@@ -299,7 +307,9 @@ def parse_formula(text: str, others: tuple[str, ...] | None = None) -> Formula:
     side = _RightSide(text, tokens, others)
     terms = side.terms()
     ordered = tuple(sorted(filter(None, terms.values()), key=len))
-    return Formula(response, ordered, frozenset() in terms, side.group, "." in tokens and others is None)
+    return Formula(
+        response, ordered, frozenset() in terms, side.group, "." in tokens and others is None, side.group_is_verbatim
+    )
 
 
 @lru_cache(maxsize=256)

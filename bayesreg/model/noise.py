@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import InputError, brief
-from bayesreg.model.expression import normal_text
 from bayesreg.model.priors import EVIDENCE, Jeffreys, Scale, ScalePrior, as_scale, describe, is_vector
+from bayesreg.names import normal_text
 
 DEFAULT_SIGMA = Jeffreys()
 

@@ -16,6 +16,7 @@ from bayesreg.model.linear import FLAT, NamedPriors
 from bayesreg.model.noise import DEFAULT_SIGMA, NoiseModel
 from bayesreg.model.priors import HalfFlat, Jeffreys, Normal, Prior, ScalePrior, describe
 from bayesreg.model.tracing import trace
+from bayesreg.names import normal_text
 
 MAX_PARAMETERS = 200
 
@@ -29,7 +30,7 @@ def right_side(formula: str) -> trees.Node:
 def _by_name(values: Any, what: str, check: Callable[[Any, str], Any]) -> NamedPriors:
     if values is not None and not isinstance(values, Mapping):
         raise InputError(f"{what} must be a dict by name, but got {brief(values)}.")
-    return NamedPriors({trees.normal_text(k): check(v, f"{what}[{k!r}]") for k, v in (values or {}).items()})
+    return NamedPriors({normal_text(k): check(v, f"{what}[{k!r}]") for k, v in (values or {}).items()})
 
 
 def _parameter_prior(prior: Any, name: str) -> Prior:

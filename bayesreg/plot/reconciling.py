@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesreg.errors import InputError, brief, require_among
-from bayesreg.model.expression import quote
+from bayesreg.names import quote
 from bayesreg.plot.styling import COLORS, GREY, INK, canvas, plain, style
 from bayesreg.reconciliation.report import Report
 from bayesreg.results.route import cdf_of

@@ -9,10 +9,9 @@ from scipy import special
 
 from bayesreg.api.comparison import smoothed_weights
 from bayesreg.api.posterior import Posterior
-from bayesreg.data.cells import locate
 from bayesreg.data.rows import Rows
 from bayesreg.direct.linear.posterior import LinearPosterior
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, locate
 from bayesreg.reconciliation.comparison import Comparison, first_sentence, high_or_low
 from bayesreg.reconciliation.statistical import allowed_errors, effective_draws
 from bayesreg.results.route import blocks

@@ -1,6 +1,6 @@
 """The type of every key in a saved file. The model's own constructor checks its arguments."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
@@ -78,6 +78,7 @@ class SavedFit(TypedDict):
     basis: dict[str, Any]
     summary: SavedSummary
     response_sd: float
+    set_aside: NotRequired[list[str]]
     route: dict[str, Any]
 
 

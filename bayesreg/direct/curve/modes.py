@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.data.cells import locate
 from bayesreg.direct.curve.density import CurveFit
 from bayesreg.direct.curve.determinacy import levels_off, require_noise, runaways, undetermined, unidentified
-from bayesreg.errors import ConvergenceError, InputError
+from bayesreg.errors import ConvergenceError, InputError, locate
 from bayesreg.optimise.least_squares import (
     Solution,
     inverse_gram_root,

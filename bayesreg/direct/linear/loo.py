@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.data.cells import locate
 from bayesreg.data.rows import Rows
 from bayesreg.direct.lattice import may_hold_mass, survey
 from bayesreg.direct.linear.components import Components
 from bayesreg.direct.linear.form import Form
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.summary import reduce_rows
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, locate
 
 # Below this, 1 − leverage has lost too many digits to divide by.
 _LEAST_ROOM = 1e-6

@@ -1,7 +1,7 @@
 """Rows reduced to a small summary that merges. Chunks, Dask and `update` are all that one merge."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,6 +49,12 @@ class Summary:
         within = np.einsum("ij,ij->j", self.factor, self.factor)
         shifted = within + self.totals @ self.means**2
         return np.sqrt(shifted), np.sqrt(within + self.totals @ (self.means + self.shift) ** 2)
+
+    def relabelled(self, labels: Sequence[Any]) -> "Summary":
+        """With these distinct labels in place of its `levels`, and the groups in their order."""
+        levels = sorted_levels(labels)
+        order = Labels(np.arange(len(levels)), levels).codes_among(list(labels))
+        return replace(self, levels=levels, totals=self.totals[order], means=self.means[order])
 
     def matches(self, other: "Summary") -> bool:
         """Whether both come from the same rows, in any order, as far as rounding lets one tell."""

@@ -1,0 +1,1 @@
+"""Files to typed columns. Nothing here knows of models."""
