@@ -109,6 +109,7 @@ def test_the_table_comes_back(tmp_path, seed, form, characters):
     if form["container"] == "xlsx":  # A workbook keeps 15 or 16 digits.
         table["size"] = table["size"].map("{:.12g}".format).astype(float)
     write(tmp_path / "a", table, form)
+    assert list(br.DataFile(tmp_path / "a").read()) == list(table)
     for size in (None, characters):
         found = outcome(tmp_path / "a", list(table), size)
         assert not isinstance(found, str), found

@@ -154,8 +154,14 @@ class Body:
 
     def _find_last_line(self, tail: pd.DataFrame) -> int:
         widths = tail[WIDTH].tolist()
-        every = zip(tail.index.tolist(), tail.to_numpy(object)[:, :-1], widths, [1, *widths])
-        lines = [_Last(line, [*map(tidy, cells)], own, above <= 0) for line, cells, own, above in every if own > 0]
+        lines: list[_Last] = []
+        for line, cells, own, above in reversed(
+            [*zip(tail.index, tail.to_numpy(object)[:, :-1], widths, [1, *widths])]
+        ):
+            if own > 0:
+                lines.insert(0, _Last(int(line), [*map(tidy, cells)], own, above <= 0))
+                if len(lines) > _MOST_TOTALS + 2 and all(map(self._is_like_a_row, lines[: _MOST_TOTALS + 2])):
+                    break
         rows = self._above_the_totals(self._above_the_footer(lines))
         return rows[-1].line if rows else 0
 

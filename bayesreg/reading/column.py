@@ -54,9 +54,13 @@ def _cast(chunk: pd.Series, target: pa.DataType, decimal: str | None = ".") -> n
         return None
     text = pa.array(chunk)
     if decimal != ".":
-        if compute.any(compute.match_substring(text, ".")).as_py():
+        # All the cells lie in one buffer, which is far quicker to search than they are one by one.
+        text = pa.concat_arrays(getattr(text, "chunks", [text]) or [pa.array([], text.type)])
+        nulls, offsets, characters = text.buffers()
+        if b"." in (characters := characters.to_pybytes()):
             return None
-        text = compute.replace_substring(text, ",", ".") if decimal else text
+        characters = pa.py_buffer(characters.replace(b",", b".") if decimal else characters)
+        text = pa.Array.from_buffers(text.type, len(text), [nulls, offsets, characters])
     with contextlib.suppress(pa.ArrowException):
         return text.cast(target).to_numpy(zero_copy_only=False)
     with contextlib.suppress(pa.ArrowException):

@@ -11,8 +11,8 @@ from bayesreg.names import normal_text
 from bayesreg.reading.cells import DECORATED_NUMBER, decimal_marks, is_missing, is_value, label_number, tidy
 from bayesreg.reading.options import DataFile
 
-LINES_EXAMINED = 300
-_ROWS_EXAMINED = 30
+# The header is looked for among this many lines, comments aside, and is judged by this many rows below it.
+LINES_EXAMINED, ROWS_EXAMINED = 300, 30
 _NAMES_HINT = 'Name the columns: --names x,y,…, or DataFile(path, names=["x", "y", …]).'
 
 
@@ -77,32 +77,36 @@ def spelt_as_wanted(cells: Sequence[Any], wanted: Collection[str]) -> list[str]:
     return [spelling.get(name.casefold(), name) for name in names]
 
 
+def _count_among(cells: list[Any], folded: set[str]) -> int:
+    names = {str(cell).casefold().removesuffix(".0") for cell in cells}
+    return len(folded & {*names, str(cells[0]).lstrip("# ").casefold()})
+
+
 def find_header(lines: list[Line], wanted: Collection[str], file: DataFile) -> Header:
     """The first line with the most wanted names that rows follow; or with no such name, the first as wide as a row."""
 
     def header(at: int, matches: int) -> Header:
-        rows = itertools.islice((line for line in lines[at + 1 :] if not is_comment(line.cells)), _ROWS_EXAMINED)
+        rows = itertools.islice((line for line in lines[at + 1 :] if not is_comment(line.cells)), ROWS_EXAMINED)
         return Header(lines[at], list(rows), matches)
 
     if file.names is not None:
         given = Line(0, file.skip_rows or 0, list(file.names))
-        return header(-1, len(set(wanted) & set(spelt_as_wanted(given.cells, wanted))))._replace(line=given)
-    counts: list[int] = []
-    for line in lines[: 1 if file.skip_rows is not None else None]:
-        counts.append(len(set(wanted) & set(spelt_as_wanted(line.cells, wanted))))
-        if max(counts) == len(wanted) and len(counts) > counts.index(len(wanted)) + _ROWS_EXAMINED:
-            break
+        return header(-1, len(wanted))._replace(line=given)
+    folded = {name.casefold() for name in wanted}
+    counts = [_count_among(line.cells, folded) for line in (lines if file.skip_rows is None else lines[:1])]
     if (most := max(counts)) or file.skip_rows is not None:
         # A title may mention the names too, just above the header or with another number of cells.
         candidates = [at for at, pair in enumerate(itertools.pairwise([*counts, -1])) if pair[0] == most != pair[1]]
         return max((header(at, most) for at in candidates), key=lambda own: len(own.line.cells) >= own.width)
-    usual = Counter(
-        line.filled for line in [line for line in lines if not is_comment(line.cells)] or lines
-    ).most_common(1)[0][0]
+    rows = [line for line in lines if not is_comment(line.cells)] or lines
+    usual = Counter(line.filled for line in rows).most_common(1)[0][0]
     wide = [at for at, line in enumerate(lines) if line.filled >= max(usual - 1, min(usual, 2))]
-    at = next((at for at in wide if not is_comment(lines[at].cells)), wide[0])
-    is_under_comment = at > 0 and is_comment(lines[at - 1].cells) and at - 1 in wide
-    return header(at - 1 if is_under_comment and _looks_like_a_row(header(at, 0)) else at, 0)
+    first = header(next((at for at in wide if not is_comment(lines[at].cells)), wide[0]), 0)
+    at = lines.index(first.line)
+    if _looks_like_a_row(first):
+        return header(at - 1, 0) if at - 1 in wide else first
+    is_title = first.rows and len(first.line.cells) != first.width and not any(map(is_value, first.rows[0].cells))
+    return header(lines.index(first.rows[0]), 0) if is_title else first
 
 
 def _looks_like_a_row(header: Header) -> bool:
@@ -112,7 +116,8 @@ def _looks_like_a_row(header: Header) -> bool:
     is_run = len(run) > 1 and all(
         isinstance(a, int) and isinstance(b, int) and a < b for a, b in itertools.pairwise(run)
     )
-    return any(own) and not is_run and any(own == [is_value(cell) for cell in row.cells] for row in header.rows)
+    below = [[is_value(cell) for cell in row.cells] for row in header.rows]
+    return any(own) and not is_run and (own in below or not below)
 
 
 def _names(

@@ -41,7 +41,10 @@ class Table:
     def _positions(self, columns: list[str]) -> list[int]:
         counts, position = Counter(self.names), {name: at for at, name in enumerate(self.names)}
         if twice := [name for name in columns if counts[name] > 1]:
-            raise InputError(f"The file has {counts[twice[0]]} columns named {twice[0]!r}. Rename one.")
+            raise InputError(
+                f"The file has {counts[twice[0]]} columns named {twice[0]!r}. "
+                "Rename one, or give all the names as names, with skip_rows."
+            )
         return [position[name] for name in columns]
 
     def chunks(self, columns: list[str], whole: bool = False) -> Iterator[pd.DataFrame]:

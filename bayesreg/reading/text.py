@@ -22,7 +22,7 @@ from bayesreg.names import normal_text
 from bayesreg.reading.body import BLANK, WIDTH, Body
 from bayesreg.reading.cells import is_missing, is_value
 from bayesreg.reading.column import Conventions
-from bayesreg.reading.layout import LINES_EXAMINED, Header, Line, find_header, find_layout, is_comment
+from bayesreg.reading.layout import LINES_EXAMINED, ROWS_EXAMINED, Header, Line, find_header, find_layout, is_comment
 from bayesreg.reading.options import DataFile, Purpose
 from bayesreg.threads import one_blas_thread
 
@@ -52,7 +52,7 @@ def _tidied(text: str, separator: str) -> str:
     return "".join(pieces)
 
 
-def _first_lines(head: str, separator: str, skipped: int) -> list[Line]:
+def _first_lines(head: str, separator: str, skipped: int, most: int) -> list[Line]:
     """Enough lines to find the layout by. The rows themselves are read by `_parse`."""
     texts = io.StringIO(_tidied(head, separator)).readlines()
     reader = csv.reader(texts, delimiter=separator)
@@ -68,7 +68,7 @@ def _first_lines(head: str, separator: str, skipped: int) -> list[Line]:
             if line.filled:
                 lines.append(line)
                 n_comments += is_comment(line.cells)
-            if len(lines) - n_comments >= LINES_EXAMINED:
+            if len(lines) - n_comments >= most:
                 break
     return lines
 
@@ -146,7 +146,7 @@ def _first_fault(table: pa.Table, lines: np.ndarray, breaks: np.ndarray, separat
 def _blocks(stream: TextIO, first_line: int, separator: str, width: int) -> Iterator[pd.DataFrame]:
     """Frames of cells, indexed by line. The rows above a fault come before its error, in case they are enough."""
     line, carried = 1 + sum(1 for _ in itertools.islice(stream, first_line - 1)), ""
-    while fresh := stream.read(max(BLOCK_CHARACTERS * (1 + width // 1000), len(carried))) + stream.readline():
+    while fresh := stream.read(max(BLOCK_CHARACTERS * (1 + width // 500), len(carried))) + stream.readline():
         # A blank line is added as a last record. If it is not one, the block ends inside a quote.
         text = _tidied(carried + fresh, separator) + ("\n" if fresh.endswith("\n") else "\n\n")
         table, widths, breaks = _records(text, separator, width)
@@ -188,11 +188,14 @@ def _encoding(file: DataFile, open_bytes: Callable[[], Any]) -> str:
     return best.encoding
 
 
-def _merit(separator: str, header: Header) -> tuple[int, bool, bool, float, bool]:
+def _merit(separator: str, header: Header) -> tuple[int, bool, bool, bool, float, bool]:
     """The names found, and then how like a table it is. A mark comes before white space, which is in cells too."""
-    is_table = min(header.width, len(header.line.cells)) > 1 and header.regularity > 0.5
+    cells = header.line.cells
+    is_table = min(header.width, len(cells)) > 1 and header.regularity > 0.5
+    # Split in the wrong places, a row passes for a header.
+    is_wordy = header.matches > 0 or not is_table or sum(map(str.isdigit, "".join(cells))) < 2 * len(cells)
     is_mark = separator not in " \t" or (separator == "\t" and not is_table)
-    return header.matches, is_table, is_mark, header.regularity, len(header.line.cells) <= header.width
+    return header.matches, is_table, is_wordy, is_mark, header.regularity, len(cells) <= header.width
 
 
 def text_body(file: DataFile, open_bytes: Callable[[], Any], purpose: Purpose) -> Body:
@@ -212,11 +215,14 @@ def text_body(file: DataFile, open_bytes: Callable[[], Any], purpose: Purpose) -
 
     with open_text() as stream:
         deque(itertools.islice(stream, skipped), maxlen=0)
-        head = (stream.read(HEAD_BYTES // 4) + "".join(itertools.islice(stream, 12))).removeprefix("\ufeff")
+        head = (stream.read(HEAD_BYTES // 8) + "".join(itertools.islice(stream, 12))).removeprefix("\ufeff")
     # A semicolon also stands for no separator, as in a file of one column.
     candidates = file.separator or [";", *(mark for mark in ",|\t" if mark in head), _WHITE_SPACE]
-    lines = {separator: _first_lines(head, separator, skipped) for separator in candidates}
-    headers = {separator: find_header(own, purpose.wanted, file) for separator, own in lines.items() if own}
+    for most in (ROWS_EXAMINED + 10, LINES_EXAMINED):
+        lines = {separator: _first_lines(head, separator, skipped, most) for separator in candidates}
+        headers = {separator: find_header(own, purpose.wanted, file) for separator, own in lines.items() if own}
+        if any(0 < own.matches == len(purpose.wanted) and len(own.rows) == ROWS_EXAMINED for own in headers.values()):
+            break
     if not headers:
         raise InputError(f"{file.path} is empty{f' below line {skipped}' if skipped else ''}.")
     separator = max(headers, key=lambda mark: _merit(mark, headers[mark]))
