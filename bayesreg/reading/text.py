@@ -98,7 +98,7 @@ def _records(text: str, separator: str, width: int) -> tuple[pa.Table, np.ndarra
     table, ragged = _parse(text, separator, width)
     widths, breaks = np.full(len(table) + len(ragged), width), np.zeros(len(table) + len(ragged), int)
     parts, order = [table], [np.delete(np.arange(len(widths)), [row.number - 1 for row in ragged])]
-    if len(widths) < text.count("\n"):
+    if '"' in text and len(widths) < text.count("\n"):
         breaks[order[0]] = sum(compute.count_substring(column, "\n").to_numpy() for column in table.columns)
         breaks[[row.number - 1 for row in ragged]] = [row.text.count("\n") for row in ragged]
     for own, group in itertools.groupby(
@@ -146,9 +146,10 @@ def _first_fault(table: pa.Table, lines: np.ndarray, breaks: np.ndarray, separat
 def _blocks(stream: TextIO, first_line: int, separator: str, width: int) -> Iterator[pd.DataFrame]:
     """Frames of cells, indexed by line. The rows above a fault come before its error, in case they are enough."""
     line, carried = 1 + sum(1 for _ in itertools.islice(stream, first_line - 1)), ""
-    while fresh := stream.read(max(BLOCK_CHARACTERS * (1 + width // 500), len(carried))) + stream.readline():
+    while fresh := stream.read(max(BLOCK_CHARACTERS * (1 + width // 500), len(carried))):
+        rest = "" if fresh.endswith("\n") else stream.readline().removesuffix("\n") + "\n"
         # A blank line is added as a last record. If it is not one, the block ends inside a quote.
-        text = _tidied(carried + fresh, separator) + ("\n" if fresh.endswith("\n") else "\n\n")
+        text = _tidied("".join([carried, fresh, rest, "\n"]), separator)
         table, widths, breaks = _records(text, separator, width)
         lines = line + np.arange(len(widths)) + np.cumsum(breaks) - breaks
         end, fault = _first_fault(table, lines, breaks, separator)
