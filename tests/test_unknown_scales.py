@@ -292,17 +292,17 @@ def test_a_scale_that_its_prior_pins_down(frame):
     assert_allclose(pinned.loc["g_sd"][2:], stats.lognorm(1e-4).ppf([0.025, 0.5, 0.975]), atol=1e-6)
 
 
-def test_a_tail_too_long_is_told_from_a_prior_in_conflict(frame):
+def test_a_tail_too_long_is_told_from_a_prior_in_conflict(frame, rng):
     vague = br.Linear("y ~ (1|g)", group_sd=br.InvGammaVariance(1e-3, 1e-3))
     with pytest.raises(br.ConvergenceError, match="tail too long"):
         br.fit(vague, frame.assign(g=1))
-    for spread in (30, 50, 100):
-        data = frame.assign(y=frame.y + spread * frame.g.map(dict(zip("abcdef", [-1, 0, 2, 1, -2, 0]))))
-        model = br.Linear(
-            "y ~ x + z + (1|g)",
-            coef=br.Normal(0, br.Exponential(3)),
-            group_sd=br.HalfNormal(0.08),
-            sigma=br.InvGammaVariance(2, 1000),
-        )
-        # The prior forbids the effects, so σ takes up the groups' spread.
-        assert br.fit(model, data).summary()["mean"]["sigma"] == pytest.approx(data.y.std(), rel=0.1)
+    data = pd.DataFrame({"x": rng.normal(size=200), "g": np.arange(200) % 5})
+    data["y"] = 30 * np.array([-1, 0, 2, 1, -2])[data.g] + rng.normal(size=200)
+    model = br.Linear(
+        "y ~ x + (1|g)",
+        coef=br.Normal(0, br.Exponential(3)),
+        group_sd=br.HalfNormal(0.05),
+        sigma=br.InvGammaVariance(2, 1000),
+    )
+    # The prior forbids the effects, so σ takes up the groups' spread.
+    assert br.fit(model, data).summary()["mean"]["sigma"] == pytest.approx(data.y.std(), rel=0.05)

@@ -124,8 +124,9 @@ def reconciliation(report: Report, names: Sequence[str] | None = None, ax: Any =
     if ax is None:
         rows, columns = _grid_shape(len(names))
         with style():
-            figure = plt.figure(figsize=(8.4, 2 * rows + 3.4))
-            top, bottom = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=[2 * rows, 3.1]))  # type: ignore[call-overload]
+            lower_height = max(3.1, 1 + 0.22 * report.table.comparison.nunique())
+            figure = plt.figure(figsize=(8.4, 2 * rows + lower_height + 0.3))
+            top, bottom = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=[2 * rows, lower_height]))  # type: ignore[call-overload]
             ax = [*(top.add_subplot(rows, columns, at + 1) for at in range(len(names))), bottom.add_subplot()]
             figure.suptitle(f"{plain(report.posterior.model.title)}: {report.verdict}")
     panels = np.ravel(ax)

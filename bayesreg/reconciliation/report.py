@@ -72,9 +72,9 @@ class Report(Page):
         return f"Verdict: {self.verdict}", [], cells, self.reasons
 
 
-def _meaning(failure: Comparison, posterior: Posterior, comparisons: list[Comparison]) -> str:
-    if failure.comparison in _MEANINGS:
-        return _MEANINGS[failure.comparison]
+def _meaning(kind: str, posterior: Posterior, comparisons: list[Comparison]) -> str:
+    if kind in _MEANINGS:
+        return _MEANINGS[kind]
     if posterior.method not in ("laplace", "importance"):
         return "The draws do not follow the direct posterior."
     if any(other.comparison == "log density" and other.status == "ok" for other in comparisons):
@@ -85,10 +85,13 @@ def _meaning(failure: Comparison, posterior: Posterior, comparisons: list[Compar
 def _findings(posterior: Posterior, comparisons: list[Comparison]) -> list[str]:
     """What the first failure means, and the worst findings of that kind. The later kinds mostly follow from it."""
     failed = [comparison for comparison in comparisons if comparison.status == "failed"]
-    meanings = {c.comparison: _meaning(c, posterior, comparisons) for c in {c.comparison: c for c in failed}.values()}
+    kinds = dict.fromkeys(comparison.comparison for comparison in failed)
+    meanings = {kind: _meaning(kind, posterior, comparisons) for kind in kinds}
     first = meanings[failed[0].comparison]
     alike = [comparison for comparison in failed if meanings[comparison.comparison] == first]
-    alike.sort(key=lambda comparison: -np.nan_to_num(comparison.distance / comparison.allowed, nan=np.inf))
+    alike.sort(
+        key=lambda own: (list(meanings).index(own.comparison), -np.nan_to_num(own.distance / own.allowed, nan=np.inf))
+    )
     notes = list(dict.fromkeys(comparison.note for comparison in alike if comparison.note))
     total = f"In all, {len(failed):,} of {len(comparisons):,} comparisons failed, in {', '.join(meanings)}."
     return [first, *notes[:_MOST_FINDINGS], total]
