@@ -68,6 +68,6 @@ def in_tiny_chunks(monkeypatch):
         monkeypatch.setattr(files, "_LARGE_BYTES", 0)
         monkeypatch.setattr(arrow, "_LARGE_CELLS", 0)
         monkeypatch.setattr(text, "BLOCK_CHARACTERS", characters)
-        monkeypatch.setattr(body, "_TAIL", 6)
+        monkeypatch.setattr(body, "_TAIL", 8)
 
     return shrink

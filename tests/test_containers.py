@@ -138,3 +138,19 @@ def test_what_surrounds_a_table_in_a_workbook(tmp_path):
     assert fit.n == 4 and all(word in repr(fit) for word in ("units", "total", "footer"))
     named = br.DataFile(tmp_path / "a.xlsx", skip_rows=5, n_rows=2, names=["a", "b", "c"])
     assert named.read().to_dict("list") == {"a": ["r1", "r2"], "b": [1, 2], "c": [1.5, 3]}
+
+
+def test_parts_in_their_own_order_and_a_filtered_dataset(frame, tmp_path, any_size):
+    for part in range(12):
+        frame[5 * part : 5 * part + 5].to_parquet(tmp_path / f"part.{part}.parquet")
+    fit = br.fit(br.Linear("y ~ x"), frame)
+    assert_allclose(fit.predict(tmp_path), fit.predict(frame))
+    positive = dataset.dataset(tmp_path).filter(dataset.field("z") > 0)
+    assert_same_fit(br.fit(fit.model, positive), br.fit(fit.model, frame[frame.z > 0]))
+
+
+def test_columns_of_objects(frame):
+    model, expected = br.Linear("y ~ c"), br.fit(br.Linear("y ~ c"), frame).summary()
+    assert_allclose(br.fit(model, frame.assign(c=[(label, 1) for label in frame.c])).summary(), expected)
+    objects = pl.DataFrame({"c": pl.Series(list(frame.c), dtype=pl.Object), "y": frame.y.to_numpy()})
+    assert_allclose(br.fit(model, objects).summary(), expected)

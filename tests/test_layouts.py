@@ -79,7 +79,17 @@ LAYOUTS = {
     "savetxt with commas": ("# x,y\n" + rows("{x},{y}"), None),
     "savetxt with tabs": ("# x y\n" + rows("{x}\t{y}"), None),
     "a mark against the name": ("#x\ty\n" + rows("{x}\t{y}"), None),
-    "a column named by the mark": ("# x y\n" + rows("9{x} {x} {y}"), None),
+    "a column named by the mark": ("#,x,y\n" + rows("9{x},{x},{y}"), None),
+    "a comment with the names": ("# The y for each x is below.\n#\n# x y\n" + rows("{x} {y}"), None),
+    "a comment that fits": ("# used,y,x\n# by us\nx,y,z\n" + rows("{x},{y},0"), None),
+    "a comment with an open quote": ('# he said, "hello\nx,y\n' + rows("{x},{y}"), None),
+    "comments as wide as a row": ("x y\n# 2024\n" + rows("{x} {y}").replace("3 7", "# rerun\n3 7"), "Comments"),
+    "a row commented out": ("g,x,y\n" + rows("a,{x},{y}") + "# a,7,100\n", "Comments .* line 8"),
+    "names and units behind marks": ("#x y\n#s m/s\n" + rows("{x} {y}"), "Line 2 .* units"),
+    "a percent sign": ("% x y\n" + rows("{x} {y}"), None),
+    "a total in other words": ("a,x,y\n" + rows("r{x},{x},{y}") + "All regions,21,48.3\n", "total"),
+    "a total above many notes": ("a,x,y\n" + rows("r{x},{x},{y}") + "Total,21,48.3\n" + "A note,,\n" * 4, "total"),
+    "a row that only sounds like a total": ("a,x,y\n" + rows("r{x},{x},{y}").replace("r6", "All Saints"), None),
     "a title with the names": ("y against x\nx y z\n" + rows("{x} {y} 0"), None),
     "a title with an open quote": ('A 5" pipe\n\nx,y\n' + rows("{x},{y}"), None),
     "a long preamble": ("# remark\n" * 900 + "x,y\n" + rows("{x},{y}"), None),
@@ -116,6 +126,18 @@ def test_layouts(saved, layout):
 # The text, what the error must say, and the options that its advice leads to.
 DOUBTS = {
     "no header": (rows("{x},{y}"), "names=", {"names": ["x", "y"]}),
+    "two comments that fit": (
+        "# y vs x\n# x y z\n" + rows("{x} {y} 0"),
+        "Line 1 or line 2.*skip_rows",
+        {"skip_rows": 1},
+    ),
+    "a name too few after a mark": (
+        "# x y\n" + rows("{x} {y} 0"),
+        "2 names after its #",
+        {"names": "xyz", "skip_rows": 1},
+    ),
+    "an unnamed last column": ("id\tx\ty\n" + rows("r{x}\t{x}\t{y}\t0"), "names", {"names": "axyz", "skip_rows": 1}),
+    "a total with no label": ("a,x,y\n" + rows("r{x},{x},{y}") + ",21,48.3\n", "Line 8 has no label", {"n_rows": 6}),
     "no header, and labels": (rows("{x} {y} a"), "names=", {"names": ["x", "y", "g"]}),
     "a name too few": ("x y\n" + rows("{x} {y} 0.5"), "Line 2 .* names", {"names": ["x", "y", "z"], "skip_rows": 1}),
     "two rows of units": (
@@ -162,6 +184,10 @@ def test_the_options_on_the_command_line(saved, capsys):
         ("x,y,note\n" + rows("{x},{y},a").replace("7.4,a", '7.4,"see note'), "Line 4 has a quote that is never closed"),
         ("x,y,note\n" + rows('{x},{y},"a"').replace('4.9,"a"', '4.9,"see'), "lines 3 to 4, and holds whole rows"),
         ("g,x,y\n" + rows('",{x},{y}'), "lines 2 to 3, and holds whole rows"),
+        ("x,y,n\n" + rows("{x},{y},a").replace("4.9,a", '4.9,"\n# new day').replace("7.4,a", '7.4,"'), "lines 3 to 5"),
+        ("g,x,y\n" + rows("{x},{x},{y}").replace("2,2", '",2').replace("3,3,7.4", '",NA,NA'), "lines 3 to 4"),
+        ("g,x,y\nChad,..,..\n" + rows("r{x},{x},{y}"), "'..' in line 2"),
+        ("g,x,y\n" + rows("r{x},{x},{y}") + "\nDoe, J,7,15.1\n", "Line 9 has 4 cells"),
         ("x y z\n" + rows("{x} {y} 1").replace("3 7.4", "3"), "Line 4 has 2 cells"),
         ("x,y,g\n" + rows("{x},{y},a").replace("7.4,a", "7.4"), "Line 4 has 2 cells"),
         ("g,x,y\n" + rows("#{x},{x},{y}").replace("3,7.4", "7.4"), "Line 4 has 2 cells"),
@@ -180,7 +206,8 @@ def test_a_prediction_has_a_row_for_each_row(saved, tmp_path, capsysbinary):
     fit = br.fit(LINE, {"x": X, "y": Y})
     fit.save(tmp_path / "fit")
     for text, x in (
-        ("id,x\na,1\nb,\n,\n\nc,NA\nd,4\n,\n", [1, np.nan, np.nan, np.nan, 4]),
+        ("id,x\na,1\nb,\n,\n\nc,NA\nd,4\n,\n", [1, np.nan, np.nan, np.nan, 4, np.nan]),
+        ("id,x\na,1\nb,2\n,\nc,\n", [1, 2, np.nan, np.nan]),
         ('x\n1\n\n""\n4\n\n', [1, np.nan, np.nan, 4]),
     ):
         expected = COEF[0] + COEF[1] * np.array(x)
@@ -252,3 +279,31 @@ def test_a_label_spelt_once_in_another_case(saved, right, verbatim):
     with pytest.raises(br.InputError, match=r"'Low' in line 14, and 'low' elsewhere.*C\(g\)"):
         br.fit(br.Linear(f"y ~ {right}"), data)
     assert br.mle(br.Linear(f"y ~ {verbatim}"), data).predict({"g": ["Low"]})["mean"][0] == pytest.approx(5)
+
+
+def test_a_word_among_numbered_labels_keeps_its_row(saved):
+    fit = br.mle(br.Linear("y ~ C(dose)"), saved("dose,y\ncontrol,0\n10,10\n20,20\n20,22\n"))
+    assert_allclose(fit.predict(saved("dose\ncontrol\n10\n20\n\ncontrol\n"))["mean"], [0, 10, 21, np.nan, 0], atol=1e-9)
+    with pytest.raises(br.InputError, match="'low' in line 2"):
+        br.fit(LINE, {"x": X, "y": Y}).predict(saved("id,x\na,low\nb,2\nc,3\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ('"","y"\n"1",79\n"2",83\n"3",57\n', ["y"]),
+        ("# x y\n# generated 2024\n1 3.5\n2 4.5\n3 5.5\n", ["x", "y"]),
+        ("unit,geo\tx \ty\nkg,AT\t1\t2\nkg,BE\t3\t4\nkg,CH\t5\t6\n", ["unit,geo", "x", "y"]),
+        ("0,1\n1.5,2.5\n3.5,4.5\n5.5,6.5\n", ["0", "1"]),
+    ],
+)
+def test_the_header_with_no_names_to_go_by(saved, text, names):
+    frame = saved(text).read()
+    assert list(frame) == names and len(frame) == 3
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("labels", [("°C", "°F"), ("€", "$"), ("a", "±"), ("µg", "½")])
+def test_labels_that_are_symbols(tmp_path, encoding, labels):
+    (tmp_path / "a.csv").write_text(f"{labels[0]}g,x\n{labels[0]},1\n{labels[1]},2\n", encoding)
+    assert br.DataFile(tmp_path / "a.csv").read().to_dict("list") == {f"{labels[0]}g": list(labels), "x": [1, 2]}

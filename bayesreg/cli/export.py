@@ -33,17 +33,12 @@ def write_predictions(posterior: Posterior, file: DataFile, prob: float, stream:
     used = list(dict.fromkeys(wanted + [name for name in noise if name in table.names]))
     for number, raw in enumerate(table.cells(range(len(table.names)))):
         bands = posterior.predict(table.typed(raw[used]), prob)
-        kept = [
-            at
-            for at, name in enumerate(table.names)
-            if name or _as_text(raw.iloc[:, at]).to_pandas().fillna("").ne("").any() or table.is_large
-        ]
         added = list(bands.columns)
         while set(added) & set(table.names):
             added = [f"predicted_{name}" for name in added]
-        columns = [_as_text(raw.iloc[:, at]) for at in kept] + [
+        columns = [_as_text(raw.iloc[:, at]) for at in range(len(table.names))] + [
             pa.array(bands[name], from_pandas=True) for name in bands
         ]
-        names = _as_text([table.names[at] for at in kept] + added).to_pylist()
+        names = _as_text(table.names + added).to_pylist()
         csv.write_csv(pa.Table.from_arrays(columns, names), stream, csv.WriteOptions(include_header=number == 0))
     return table.notes

@@ -41,7 +41,7 @@ def as_frame(data: Any, wanted: Collection[str] = ()) -> pd.DataFrame:
     elif not is_frame(data):
         raise InputError(f"Expected a pandas or polars frame or a dict of columns, but got {brief(data)}.")
     elif _library(data) == "polars":
-        data = arrow_frame(data.lazy().select(_among(data.collect_schema().names(), wanted)).collect().to_arrow())
+        data = _dict_frame(data.lazy().select(_among(data.collect_schema().names(), wanted)).collect().to_dict())
     elif not isinstance(data, pd.DataFrame):
         indexes = (data.schema.pandas_metadata or {}).get("index_columns", [])
         names = [name for name in data.column_names if name in wanted or name not in indexes]
@@ -71,6 +71,12 @@ def _dict_frame(columns: dict[Any, Any]) -> pd.DataFrame:
 
 
 def _as_column(column: Any) -> Any:
+    if _library(column) == "polars" and str(column.dtype) in (
+        "Object",
+        "Int128",
+        "UInt128",
+    ):  # Arrow has none of these.
+        return column.to_list()
     if _library(column) in ("polars", "pyarrow"):
         return arrow_frame(pa.table({"": column.to_arrow() if hasattr(column, "to_arrow") else column}))[""].array
     return pd.Series(column).to_numpy() if isinstance(column, np.ma.MaskedArray) else column
@@ -253,7 +259,8 @@ def _file_source(data: Any, purpose: Purpose) -> Source:
     names = [name for name in table.names if name and (name in purpose.wanted or name not in table.row_names)]
     source: Source = FileChunks(table)
     if not table.is_large:
-        used = [name for name in dict.fromkeys(names) if purpose.uses_every_column or name in purpose.wanted]
+        present, asked = set(names), [*purpose.wanted, *(names if purpose.uses_every_column else ())]
+        used = [name for name in dict.fromkeys(asked) if name in present]
         source = InMemory(source.whole(used))
     source.names, source.file = names, table
     return source

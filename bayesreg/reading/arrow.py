@@ -1,6 +1,8 @@
 """Arrow's tables as pandas frames: those of Parquet files and datasets, and of polars."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -39,7 +41,10 @@ def open_parquet(content: str | pa.Buffer, wanted: Collection[str]) -> "ArrowTab
     parquet = dataset.ParquetFileFormat(default_fragment_scan_options=scanning)
     if isinstance(content, str):
         partitioning = dataset.HivePartitioning.discover(infer_dictionary=True)
-        return ArrowTable(dataset.dataset(content, format=parquet, partitioning=partitioning), wanted)
+        found = dataset.dataset(content, format=parquet, partitioning=partitioning)
+        # So that part 10 comes after part 9.
+        parts = sorted(found.get_fragments(), key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), part.path))
+        return ArrowTable(dataset.FileSystemDataset(parts, found.schema, parquet, found.filesystem), wanted)
     fragment = parquet.make_fragment(content)
     return ArrowTable(dataset.FileSystemDataset([fragment], fragment.physical_schema, parquet), wanted)
 
@@ -65,10 +70,14 @@ class ArrowTable(Table):
             return
         # Arrow's own reading ahead would hold much of a large file in memory.
         size = max(1000, CHUNK_CELLS // max(1, len(columns)))
-        for fragment in self.dataset.get_fragments():
-            for part in fragment.split_by_row_group() if hasattr(fragment, "row_groups") else [fragment]:
-                for batch in part.to_batches(self.dataset.schema, columns, batch_size=size, batch_readahead=0):
-                    yield pa.Table.from_batches([batch])
+        try:
+            parts = [part for fragment in self.dataset.get_fragments() for part in fragment.split_by_row_group()]
+            scans = [partial(part.to_batches, self.dataset.schema) for part in parts]
+        except (ValueError, AttributeError):  # It is filtered, or is not Parquet.
+            scans = [self.dataset.to_batches]
+        for scan in scans:
+            for batch in scan(columns=columns, batch_size=size, batch_readahead=0):
+                yield pa.Table.from_batches([batch])
 
     def cells(self, positions: Sequence[int], whole: bool = False) -> Iterator[pd.DataFrame]:
         start, names = 0, [self.names[at] for at in positions]
@@ -77,5 +86,5 @@ class ArrowTable(Table):
                 frame = arrow_frame(table) if names else pd.DataFrame(index=range(len(table)))
                 yield frame.set_axis(names, axis=1).set_axis(pd.RangeIndex(start, start + len(table)))
                 start += len(table)
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, ValueError, pa.ArrowException) as error:
             raise InputError(f"Cannot read the Parquet data: {error}.") from None

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import InputError, brief
-from bayesreg.reading.cells import as_number, decimal_marks, is_missing, is_value, tidy
+from bayesreg.reading.cells import DECORATED_NUMBER, as_number, decimal_marks, is_missing, is_value, tidy
 from bayesreg.reading.column import Column, Conventions
-from bayesreg.reading.layout import Layout, is_comment
+from bayesreg.reading.header import COMMENT
+from bayesreg.reading.layout import Layout
 from bayesreg.reading.options import Purpose
 
 # The column of a block that counts each line's cells. A blank line has none, and a line of empty cells is EMPTY.
@@ -20,6 +21,11 @@ WIDTH, BLANK, EMPTY = "width", 0, -1
 # A footer is looked for among this many last lines, and totals among the last few above it.
 _TAIL, _MOST_TOTALS = 100, 6
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+# These may as well begin a row, so they mark a total only if it adds up.
+_PERHAPS_TOTAL = re.compile(
+    r".*(\b(sub)?total|\bsum\b|gesamt|\baverage|\bavg\b|\bmean\b|\boverall|\ball\b).*", re.IGNORECASE
+)
+_NO_LABEL = re.compile("")
 _STATE_THE_END = "state how many rows to read: --n-rows, or DataFile(path, n_rows=…)."
 
 
@@ -30,6 +36,22 @@ class _Last(NamedTuple):
     cells: list[Any]
     width: int
     follows_a_gap: bool
+
+
+def _false_total(last: _Last) -> InputError:
+    return InputError(
+        f"Line {last.line} is labelled as a total, but is not the sum or the mean of the rows above. "
+        f"To leave it out, or to keep it as a row, {_STATE_THE_END}"
+    )
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """For a line that is marked as a comment or is not shaped like a row. Ruled lines and fences count too."""
+    text = "".join(cells)
+    if "\n" in text:  # An open quote has swallowed other lines.
+        return False
+    is_marked = re.match(COMMENT, cells[0]) or (text.startswith("#") and not any(is_value(tidy(own)) for own in cells))
+    return bool(is_marked) or not any(map(str.isalnum, text))
 
 
 class Body:
@@ -61,9 +83,9 @@ class Body:
                     empty = empty[(block[at].iloc[empty].astype("str").str.strip() == "").to_numpy()]
             widths[empty] = EMPTY
             is_aside = block.index.to_numpy() == self.layout.units_line
-            for position in np.flatnonzero(self._is_ragged(widths) & ~is_aside):
-                cells = block.iloc[position, :-1].tolist()
-                if is_comment(cells) or not any(map(str.isalnum, "".join(cells))):
+            first = block[0].astype("str")
+            for position in np.flatnonzero(self._is_ragged(widths) | first.str.match(COMMENT).to_numpy()):
+                if not is_aside[position] and _is_comment(list(map(str, block.iloc[position, :-1]))):
                     is_aside[position] = True
                     self.notes.setdefault("comments", f"Comments are left out, from line {block.index[position]} on.")
             block[WIDTH] = widths
@@ -80,7 +102,8 @@ class Body:
             )
         if not self.purpose.keeps_empty_rows and (widths == EMPTY).any():
             self.notes.setdefault("empty", f"Empty rows are left out, from line {lines.index[widths == EMPTY][0]} on.")
-        is_row = widths != BLANK if self.purpose.keeps_empty_rows else widths > 0
+        # In a file of one column, a missing value is a blank line.
+        is_row = (widths != BLANK) | (len(self.layout.names) == 1) if self.purpose.keeps_empty_rows else widths > 0
         return lines if is_row.all() else lines[is_row]
 
     def _above(self, line: int, column: int) -> Iterator[pd.Series]:
@@ -104,20 +127,22 @@ class Body:
                     return False
         return True
 
-    def _is_labelled_a_total(self, last: _Last) -> bool:
+    def _has_new_label(self, last: _Last, pattern: re.Pattern[str]) -> bool:
         """A label that also occurs above is a category, and so is one in a table with nothing to add up."""
-        if not self.layout.number_columns:
-            return False
-        labels = ((at, cell) for at, cell in enumerate(last.cells) if _TOTAL.fullmatch(str(cell)))
-        return any(
+        labels = [(at, cell) for at, cell in enumerate(last.cells) if pattern.fullmatch(str(cell))]
+        return bool(self.layout.number_columns) and any(
             all(cell not in map(tidy, own.unique()) for own in self._above(last.line, at)) for at, cell in labels
         )
 
     def _is_like_a_row(self, last: _Last) -> bool:
         own = [last.cells[at] for at in self.layout.number_columns if last.cells[at] != ""]
+        if last.width > len(self.layout.names):
+            return any(map(is_value, last.cells))
         if self._is_ragged(last.width):
             return bool(own) and all(map(is_value, own))
-        return not self.layout.number_columns or any(is_value(cell) or is_missing(cell) for cell in own)
+        is_prose = any(re.search(r"\w\W*\s\W*\w|:$", str(cell)) for cell in last.cells)
+        has_values = any(is_value(cell) or is_missing(cell) or DECORATED_NUMBER.fullmatch(str(cell)) for cell in own)
+        return has_values or not self.layout.number_columns or (last.follows_a_gap and not is_prose)
 
     def _above_the_footer(self, lines: list[_Last]) -> list[_Last]:
         """A footer follows a blank line, and none of its lines is like a row."""
@@ -133,24 +158,38 @@ class Body:
         return lines[:end]
 
     def _above_the_totals(self, lines: list[_Last]) -> list[_Last]:
-        totals = [last for last in lines[2:][-_MOST_TOTALS:] if self._is_labelled_a_total(last)]
-        for first in totals:
-            below = lines[lines.index(first) + 1 :]
-            others = [last for last in below if last not in totals and self._is_like_a_row(last)]
-            is_true = self._adds_up(first, first.line)
-            if others and not is_true:
-                continue  # It is a row like those below it, such as one for the company Total.
+        rows = [last for last in lines[2:] if self._is_like_a_row(last)][-_MOST_TOTALS:]
+        near_the_end = [last for last in lines[2:] if not rows or last.line >= rows[0].line]
+        labelled = [
+            last
+            for last in near_the_end
+            if self._has_new_label(last, _PERHAPS_TOTAL) or self._has_new_label(last, _TOTAL)
+        ]
+        for first in labelled:
+            below = [last for last in rows if last.line > first.line]
+            others = [last for last in below if last not in labelled]
+            is_plainly_labelled = any(_TOTAL.fullmatch(str(cell)) for cell in first.cells)
+            has_numbers = any(decimal_marks(first.cells[at]) for at in self.layout.number_columns)
+            if not (self._adds_up(first, first.line) and (has_numbers or is_plainly_labelled)):
+                if is_plainly_labelled and not others:
+                    raise _false_total(first)
+                continue  # It is a row, such as one for the company Total.
             if others:
                 raise InputError(f"Line {others[0].line} follows a total. To leave both out, {_STATE_THE_END}")
-            false = [last for last in below if not self._adds_up(last, first.line)] if is_true else [first]
-            if false:
-                raise InputError(
-                    f"Line {false[0].line} is labelled as a total, but is not the sum or the mean of the rows above. "
-                    f"To leave it out, or to keep it as a row, {_STATE_THE_END}"
-                )
+            if false := [last for last in below if not self._adds_up(last, first.line)]:
+                raise _false_total(false[0])
             self.notes["total"] = f"The table ends above line {first.line}, which is a total of its rows."
             return lines[: lines.index(first)]
+        if rows and self._is_a_total_with_no_label(rows[-1]):
+            raise InputError(
+                f"Line {rows[-1].line} has no label, and may be a total of the rows above. "
+                f"To leave it out, or to keep it as a row, {_STATE_THE_END}"
+            )
         return lines
+
+    def _is_a_total_with_no_label(self, last: _Last) -> bool:
+        has_numbers = sum(bool(decimal_marks(last.cells[at])) for at in self.layout.number_columns) > 1
+        return has_numbers and self._has_new_label(last, _NO_LABEL) and self._adds_up(last, last.line)
 
     def _find_last_line(self, tail: pd.DataFrame) -> int:
         widths = tail[WIDTH].tolist()
@@ -163,6 +202,8 @@ class Body:
                 if len(lines) > _MOST_TOTALS + 2 and all(map(self._is_like_a_row, lines[: _MOST_TOTALS + 2])):
                     break
         rows = self._above_the_totals(self._above_the_footer(lines))
+        if len(rows) == len(lines):  # Nothing is set aside, so any empty rows at the end are the table's.
+            return int(max(tail.index[tail[WIDTH] != BLANK], default=0))
         return rows[-1].line if rows else 0
 
     def rows(self) -> Iterator[pd.DataFrame]:

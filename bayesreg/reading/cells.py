@@ -68,9 +68,11 @@ def is_value(cell: object) -> bool:
 
 
 def label_number(label: object) -> int | float | None:
-    """The number that a label spells. One with leading zeros, or with more digits than a number keeps, is a code."""
+    """The number that a label spells. One with a leading zero, or with too many digits, or such as 1,000, is text."""
     text = str(label)
-    if re.fullmatch(r"-?(0|[1-9][0-9]{0,18})([.,]0+)?", text):
+    if re.match(r"-?0[0-9]|-?[1-9][0-9]{0,2},[0-9]{3}$", text):
+        return None
+    if re.fullmatch(r"-?[0-9]{1,19}([.,]0+)?", text):
         return int(re.split("[.,]", text)[0])
     if re.fullmatch(r"-?[0-9]+([.,][0-9]+|([.,][0-9]+)?[eE][+-][0-9]{1,2})", text):
         return float(text.replace(",", "."))

@@ -72,10 +72,13 @@ def _cast(chunk: pd.Series, target: pa.DataType, decimal: str | None = ".") -> n
 def as_categories(chunk: pd.Series, missing: Iterable[str] = MISSING_LABELS) -> pd.Categorical:
     """The cells as they are spelt, in order as numbers if they all are."""
     codes, distinct = _distinct(chunk)
-    recoded, levels = pd.factorize(np.array([None if cell in missing else cell for cell in distinct] + [None], object))
+    recoded, levels = pd.factorize(
+        np.fromiter([*(None if cell in missing else cell for cell in distinct), None], object)
+    )
     categories = pd.Categorical.from_codes(recoded[codes], pd.Index(levels, dtype=object), validate=False)
     numbers = list(map(cells.label_number, levels))
-    order = np.argsort(levels.astype(str) if None in numbers else np.array(numbers), kind="stable")
+    keys: list[Any] = list(map(str, levels)) if None in numbers else numbers
+    order = sorted(range(len(keys)), key=keys.__getitem__)
     return categories.reorder_categories(categories.categories[order])
 
 

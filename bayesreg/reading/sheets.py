@@ -13,7 +13,8 @@ from bayesreg.errors import InputError
 from bayesreg.reading.body import WIDTH, Body
 from bayesreg.reading.cells import tidy
 from bayesreg.reading.column import Conventions
-from bayesreg.reading.layout import LINES_EXAMINED, Header, Line, find_header, find_layout
+from bayesreg.reading.header import LINES_EXAMINED, Header, Line, find_header
+from bayesreg.reading.layout import find_layout
 from bayesreg.reading.options import DataFile, Purpose
 
 
@@ -52,7 +53,7 @@ def _sheets(file: DataFile, content: bytes) -> dict[str, list[list[Any]]]:
             for name in names
         }
     except CalamineError as error:
-        raise InputError(f"Cannot read {file.path} as a spreadsheet: {error}.") from None
+        raise InputError(f"Cannot read {file.path} as a spreadsheet: {error}. If it is a zip, unpack it.") from None
 
 
 def sheet_body(file: DataFile, content: bytes, purpose: Purpose) -> Body:
@@ -72,7 +73,7 @@ def sheet_body(file: DataFile, content: bytes, purpose: Purpose) -> Body:
             f"The sheets {best} of {file.path} could each hold the table. "
             "Choose one: --sheet, or DataFile(path, sheet=…)."
         )
-    layout, rows = find_layout(headers[best[0]], wanted, file, None), sheets[best[0]]
+    layout, rows = find_layout(headers[best[0]], purpose, file, None), sheets[best[0]]
     block = pd.DataFrame(
         [list(map(_cell, row)) for row in rows[layout.first_line - 1 :]], columns=range(len(rows[0])), dtype=object
     )

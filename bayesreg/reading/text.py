@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,8 @@ from bayesreg.names import normal_text
 from bayesreg.reading.body import BLANK, WIDTH, Body
 from bayesreg.reading.cells import is_missing, is_value
 from bayesreg.reading.column import Conventions
-from bayesreg.reading.layout import LINES_EXAMINED, ROWS_EXAMINED, Header, Line, find_header, find_layout, is_comment
+from bayesreg.reading.header import LINES_EXAMINED, ROWS_EXAMINED, Header, Line, find_header
+from bayesreg.reading.layout import find_layout
 from bayesreg.reading.options import DataFile, Purpose
 from bayesreg.threads import one_blas_thread
 
@@ -30,10 +31,8 @@ HEAD_BYTES = 1 << 20
 BLOCK_CHARACTERS = 1 << 22
 _LONGEST_QUOTE = 1 << 20
 _WHITE_SPACE = " "
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-_NEVER_CLOSED = (
-    "Line {} has a quote that is never closed. Close or remove it or, if the table ends above, state n_rows."
-)
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_NEVER_CLOSED = "Line {} has a quote that is never closed. Close it, or leave it out with skip_rows or n_rows."
 _ENCODING_HINT = "If it is text, state its encoding: --encoding, or DataFile(path, encoding=…)."
 
 
@@ -54,6 +53,8 @@ def _tidied(text: str, separator: str) -> str:
 
 def _first_lines(head: str, separator: str, skipped: int, most: int) -> list[Line]:
     """Enough lines to find the layout by. The rows themselves are read by `_parse`."""
+    # An odd quote in a comment would swallow the header.
+    head = re.sub(r'(?m)^#[^"\n]*"[^"\n]*$', lambda comment: comment[0].replace('"', ""), head)
     texts = io.StringIO(_tidied(head, separator)).readlines()
     reader = csv.reader(texts, delimiter=separator)
     lines: list[Line] = []
@@ -67,7 +68,7 @@ def _first_lines(head: str, separator: str, skipped: int, most: int) -> list[Lin
             above = reader.line_num
             if line.filled:
                 lines.append(line)
-                n_comments += is_comment(line.cells)
+                n_comments += line.is_comment
             if len(lines) - n_comments >= most:
                 break
     return lines
@@ -115,16 +116,21 @@ def _records(text: str, separator: str, width: int) -> tuple[pa.Table, np.ndarra
 
 
 def _holds_rows(cells: list[str], separator: str) -> bool:
-    """Whether a quoted cell goes on like the rest of its row and the start of the next, as between ditto marks."""
+    """Whether a quoted cell goes on like the rest of its row and then like other rows, as between ditto marks."""
     for at, cell in enumerate(cells):
-        rest, *lines = cell.split("\n")
-        own, following = rest.split(separator), next(filter(str.strip, lines), "").split(separator)
-        if lines and len(own) >= len(cells) - at and len(following) > at:
-            pairs = [(a.strip(), b.strip()) for a, b in (*zip(own[1:], cells[at + 1 :]), *zip(following, cells[:at]))]
-            kinds = [(is_value(a), is_value(b)) for a, b in pairs if not is_missing(a) and not is_missing(b)]
-            if (True, True) in kinds and all(a == b for a, b in kinds):
-                return True
+        rest, *lines = [line.split(separator) for line in cell.split("\n")]
+        if not lines or len(rest) < len(cells) - at or len(lines[-1]) <= at:
+            continue
+        # Its pieces, each beside the cell of this record that is in the same column.
+        pairs = [*zip(rest[1:], cells[at + 1 :]), *zip(lines[-1], cells[:at])]
+        has_a_whole_row = any(len(line) == len(cells) > 1 for line in lines[:-1])
+        if has_a_whole_row or any(_is_value_or_gap(piece) and _is_value_or_gap(own) for piece, own in pairs):
+            return True
     return False
+
+
+def _is_value_or_gap(cell: str) -> bool:
+    return cell.strip() != "" and (is_value(cell.strip()) or is_missing(cell.strip()))
 
 
 def _first_fault(table: pa.Table, lines: np.ndarray, breaks: np.ndarray, separator: str) -> tuple[int, str]:
@@ -154,7 +160,7 @@ def _blocks(stream: TextIO, first_line: int, separator: str, width: int) -> Iter
         lines = line + np.arange(len(widths)) + np.cumsum(breaks) - breaks
         end, fault = _first_fault(table, lines, breaks, separator)
         maybe_blank = np.flatnonzero((compute.binary_length(table[0]).to_numpy() == 0) | (widths < width))[:-1]
-        if len(maybe_blank) and width > 1:
+        if len(maybe_blank):
             texts = text.split("\n")
             widths[[at for at in maybe_blank if not texts[lines[at] - line].strip(" \x1a")]] = BLANK
         block = table[:end].to_pandas().set_axis(range(width), axis=1).set_axis(pd.Index(lines[:end], name="line"))
@@ -184,19 +190,32 @@ def _encoding(file: DataFile, open_bytes: Callable[[], Any]) -> str:
         # Whole lines, and for UTF-16 an even length.
         end = max(head.rfind(b"\n"), head.rfind(b"\r"))
         head = head[: end + end % 2]
-    if (best := from_bytes(head, cp_isolation=_ENCODINGS).best()) is None:
+    # A table is not prose, so the library's score for tidy text is all but turned off, and what decodes decides.
+    if (best := from_bytes(head, steps=1, chunk_size=1, threshold=9.0, cp_isolation=_ENCODINGS).best()) is None:
         raise InputError(f"{file.path} is not CSV, Parquet or xlsx. {_ENCODING_HINT}")
     return best.encoding
 
 
-def _merit(separator: str, header: Header) -> tuple[int, bool, bool, bool, float, bool]:
-    """The names found, and then how like a table it is. A mark comes before white space, which is in cells too."""
-    cells = header.line.cells
-    is_table = min(header.width, len(cells)) > 1 and header.regularity > 0.5
-    # Split in the wrong places, a row passes for a header.
-    is_wordy = header.matches > 0 or not is_table or sum(map(str.isdigit, "".join(cells))) < 2 * len(cells)
-    is_mark = separator not in " \t" or (separator == "\t" and not is_table)
-    return header.matches, is_table, is_wordy, is_mark, header.regularity, len(cells) <= header.width
+class _Merit(NamedTuple):
+    """How well a separator reads the first lines. The fields are in order of importance."""
+
+    matches: int
+    makes_a_table: bool
+    # Split in the wrong places, a row can pass for a header.
+    header_is_words: bool
+    # White space is within cells too, and tabs may only align, so those are the last resort.
+    is_a_mark: bool
+    regularity: float
+    fits: bool
+
+    @classmethod
+    def of(cls, separator: str, header: Header) -> "_Merit":
+        cells, regularity = header.line.cells, header.regularity
+        makes_a_table = min(header.width, len(cells)) > 1 and regularity > 0.5
+        is_words = header.matches > 0 or not makes_a_table or sum(map(str.isdigit, "".join(cells))) < 2 * len(cells)
+        only_aligns = separator == "\t" and makes_a_table and not (regularity == 1 and header.fits)
+        is_a_mark = separator != _WHITE_SPACE and not only_aligns
+        return cls(header.matches, makes_a_table, is_words, is_a_mark, regularity, header.fits)
 
 
 def text_body(file: DataFile, open_bytes: Callable[[], Any], purpose: Purpose) -> Body:
@@ -218,7 +237,7 @@ def text_body(file: DataFile, open_bytes: Callable[[], Any], purpose: Purpose) -
         deque(itertools.islice(stream, skipped), maxlen=0)
         head = (stream.read(HEAD_BYTES // 8) + "".join(itertools.islice(stream, 12))).removeprefix("\ufeff")
     # A semicolon also stands for no separator, as in a file of one column.
-    candidates = file.separator or [";", *(mark for mark in ",|\t" if mark in head), _WHITE_SPACE]
+    candidates = file.separator or [*(mark for mark in "\t;,|" if mark in head or mark == ";"), _WHITE_SPACE]
     for most in (ROWS_EXAMINED + 10, LINES_EXAMINED):
         lines = {separator: _first_lines(head, separator, skipped, most) for separator in candidates}
         headers = {separator: find_header(own, purpose.wanted, file) for separator, own in lines.items() if own}
@@ -226,8 +245,14 @@ def text_body(file: DataFile, open_bytes: Callable[[], Any], purpose: Purpose) -
             break
     if not headers:
         raise InputError(f"{file.path} is empty{f' below line {skipped}' if skipped else ''}.")
-    separator = max(headers, key=lambda mark: _merit(mark, headers[mark]))
-    layout = find_layout(headers[separator], purpose.wanted, file, separator)
+    separator = max(headers, key=lambda mark: _Merit.of(mark, headers[mark]))
+    if (
+        not headers[separator].matches
+        and (last := lines[separator][-1]).last - last.first > 1
+        and not headers[separator].rows
+    ):
+        raise InputError(_NEVER_CLOSED.format(last.first))
+    layout = find_layout(headers[separator], purpose, file, separator)
 
     def blocks() -> Iterator[pd.DataFrame]:
         with open_text() as stream:
