@@ -306,3 +306,11 @@ def test_a_tail_too_long_is_told_from_a_prior_in_conflict(frame, rng):
     )
     # The prior forbids the effects, so σ takes up the groups' spread.
     assert br.fit(model, data).summary()["mean"]["sigma"] == pytest.approx(data.y.std(), rel=0.05)
+
+
+def test_precise_data_overrule_a_prior_that_they_conflict_with(rng):
+    # σ near 100 would let the prior stand, but σ near 1e-4 is far more probable.
+    x = rng.normal(size=200)
+    y = 100 * x + rng.normal(0, 1e-4, 200)
+    summary = br.fit(br.Linear("y ~ x", coef=br.Normal(0, 1.6)), {"x": x, "y": y}).summary()
+    assert_allclose(summary["median"][1:], [100, 1e-4], 0.1)

@@ -60,7 +60,11 @@ class ScaleSpace:
         if isinstance(sigma, float):
             return [math.log(sigma)]
         about_mean = (form.summary.factor[:, -1] ** 2).sum() + self._between_squares(form.summary.means[:, -1], True)
-        totals = (about_mean, self._squares(slice(-1, None))[0])
+        totals = [about_mean, self._squares(slice(-1, None))[0]]
+        # A prior that conflicts with the data makes two modes: one near y's own spread, and one near the residuals'.
+        factor = form.summary.factor
+        if form.summary.n - len(form.between) >= factor.shape[1] and len(factor) >= factor.shape[1]:
+            totals.append(factor[factor.shape[1] - 1, -1] ** 2)
         marks = [math.log(total / form.summary.n) / 2 for total in totals if total > 0]
         return marks + self._prior_landmark("sigma") or [0.0]
 
