@@ -26,7 +26,7 @@ type Kind = Literal["number", "date", "truth", "text"]
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(date|datum|fecha)(?![a-z]))|[a-z]Date")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MISSING = pa.array(MISSING_LABELS)
-_CELLS_EXAMINED = 1000
+_CELLS_EXAMINED, _CELLS_TRIED = 1000, 20
 
 
 class Conventions(NamedTuple):
@@ -48,6 +48,12 @@ def _distinct(chunk: pd.Series) -> tuple[np.ndarray, list[Any]]:
     return codes, [tidy(cell) for cell in distinct.tolist()]
 
 
+def _trimmed(text: pa.Array) -> pa.Array:
+    """Without spaces around each cell, and with nulls for the missing ones."""
+    text = compute.utf8_trim_whitespace(text)
+    return compute.if_else(compute.is_in(text, _MISSING), None, text)
+
+
 def _cast(chunk: pd.Series, target: pa.DataType, decimal: str | None = ".") -> np.ndarray | None:
     """The values at Arrow's speed, if every cell is plain."""
     if not isinstance(chunk.dtype, pd.StringDtype):
@@ -61,11 +67,11 @@ def _cast(chunk: pd.Series, target: pa.DataType, decimal: str | None = ".") -> n
             return None
         characters = pa.py_buffer(characters.replace(b",", b".") if decimal else characters)
         text = pa.Array.from_buffers(text.type, len(text), [nulls, offsets, characters])
-    with contextlib.suppress(pa.ArrowException):
-        return text.cast(target).to_numpy(zero_copy_only=False)
-    with contextlib.suppress(pa.ArrowException):
-        text = compute.utf8_trim_whitespace(text)
-        return compute.if_else(compute.is_in(text, _MISSING), None, text).cast(target).to_numpy(zero_copy_only=False)
+    for clean in (lambda own: own, _trimmed):
+        with contextlib.suppress(pa.ArrowException):
+            # Arrow goes on past a cell that fails, and slowly, so a few cells are tried first.
+            clean(text[:_CELLS_TRIED]).cast(target)
+            return clean(text).cast(target).to_numpy(zero_copy_only=False)
     return None
 
 

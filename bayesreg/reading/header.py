@@ -12,7 +12,8 @@ from bayesreg.reading.options import DataFile
 # The header is looked for among this many lines, comments aside, and is judged by this many rows below it.
 LINES_EXAMINED, ROWS_EXAMINED = 300, 30
 # A mark that stands alone. One against a word may begin a row, as in #N/A or a colour.
-COMMENT = r"\s*(?:#+|%)(?:\s|$)"
+# The spaces are listed, since pandas matches \s in Python, a cell at a time.
+COMMENT = "[ \t\n\u00a0\u3000]*(?:#+|%)(?:[ \t\n\u00a0\u3000]|$)"
 
 
 class Line(NamedTuple):
