@@ -65,6 +65,13 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         self.fit_intercept = fit_intercept
         self.standardize = standardize
 
+    def _column_sds(self, sd: np.ndarray, own: np.ndarray) -> dict[bool, np.ndarray]:
+        """The sⱼ of each default prior to try. `own` is `sd`, with a size in place of a constant column's zero."""
+        sds = {True: own, False: np.full(len(own), np.sqrt(np.mean(sd**2)) or 1.0)}
+        if self.standardize != "auto":
+            return {bool(self.standardize): sds[bool(self.standardize)]}
+        return {True: own} if own.max() < _ALIKE * own.min() else sds
+
     def _candidates(self, summary: Summary) -> dict[bool, br.Linear]:
         """The models to choose between, by whether they standardize."""
         if self.standardize not in ("auto", True, False):
@@ -75,14 +82,12 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         spread = np.where(sd > 1e-14 * size, sd, np.where(size > 0, size, 1))
         # This is 1/σ, cut off far below any real noise so that a perfect fit still has a posterior.
         sigma = br.InvGammaVariance(1e-6, (1e-7 * spread[-1]) ** 2) if self.sigma is None else self.sigma
-        own = spread[:-1]
-        sds = {True: own, False: np.full(len(own), np.sqrt(np.mean(sd[:-1] ** 2)) or 1.0)}
-        if self.standardize != "auto":
-            choices = [bool(self.standardize)]
+        if self.coef is None:
+            priors = {
+                choice: br.Normal(0, br.HalfCauchy(1), relative=True, unit=1 / sds)
+                for choice, sds in self._column_sds(sd[:-1], spread[:-1]).items()
+            }
         else:
-            choices = [True] if own.max() < _ALIKE * own.min() else [True, False]
-        priors = {choice: br.Normal(0, br.HalfCauchy(1), relative=True, unit=1 / sds[choice]) for choice in choices}
-        if self.coef is not None:
             priors = {False: self.coef}
         intercept = bool(self.fit_intercept)
         return {choice: br.Linear(coef=coef, intercept=intercept, sigma=sigma) for choice, coef in priors.items()}

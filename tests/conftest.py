@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from chunking import read_in_tiny_chunks
 from hypothesis import HealthCheck, settings
 
 os.environ["MPLBACKEND"] = "agg"
@@ -62,12 +63,4 @@ def reference():
 @pytest.fixture
 def in_tiny_chunks(monkeypatch):
     """Makes every file count as large, and be read a few lines at a time."""
-    from bayesreg.reading import arrow, body, files, text
-
-    def shrink(characters=60):
-        monkeypatch.setattr(files, "_LARGE_BYTES", 0)
-        monkeypatch.setattr(arrow, "_LARGE_CELLS", 0)
-        monkeypatch.setattr(text, "BLOCK_CHARACTERS", characters)
-        monkeypatch.setattr(body, "_TAIL", 8)
-
-    return shrink
+    return lambda characters=60: read_in_tiny_chunks(monkeypatch, characters, tail=8)

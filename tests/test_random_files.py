@@ -7,12 +7,12 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from chunking import read_in_tiny_chunks
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import bayesreg as br
 from bayesreg.data.sources import open_source
-from bayesreg.reading import arrow, body, files, text
 from bayesreg.reading.options import Purpose
 
 WORDS = ["dry", "Zürich", "New York", "a, b", "c; d", 'the "best"', "two\nlines", "5 mg", "l'eau", "x|y"]
@@ -72,7 +72,7 @@ def as_lines(rows, form):
     return lines
 
 
-def write(path, table, form, fault=lambda rows, form: as_lines(rows, form)):
+def write(path, table, form, fault=as_lines):
     if form["container"] == "parquet":
         return table.to_parquet(path, row_group_size=5)
     if form["container"] == "xlsx":
@@ -87,13 +87,7 @@ def outcome(path, names, characters):
     """The table or the error, when the file is read whole or in blocks of so many characters."""
     with pytest.MonkeyPatch.context() as patch:
         if characters:
-            for module, name, value in (
-                (files, "_LARGE_BYTES", 0),
-                (arrow, "_LARGE_CELLS", 0),
-                (text, "BLOCK_CHARACTERS", characters),
-                (body, "_TAIL", 3),
-            ):
-                patch.setattr(module, name, value)
+            read_in_tiny_chunks(patch, characters, tail=3)
         try:
             frames = list(open_source(path, Purpose(names)).frames(names))
         except br.InputError as error:

@@ -93,15 +93,21 @@ def _turns(values: np.ndarray) -> np.ndarray:
     return moving[1:][is_rising[1:] != is_rising[:-1]]
 
 
+def _fitted_values(band: Band) -> np.ndarray:
+    """The predictor's distinct values in the fit's rows, in order."""
+    frame = band.origin.dataset(None, "invert without within=(lo, hi)").frame
+    return np.unique(as_floats(frame[band.name], band.name))
+
+
 def _first_grid(band: Band, within: tuple[float, float] | None) -> np.ndarray:
     """Even steps over the range, and the points at which the curve turns."""
     fitted = np.empty(0)
-    if within is None or band.origin.held is not None:
-        with contextlib.nullcontext() if within is None else contextlib.suppress(InputError):
-            frame = band.origin.dataset(None, "invert without within=(lo, hi)").frame
-            fitted = np.unique(as_floats(frame[band.name], band.name))
     if within is None:
+        fitted = _fitted_values(band)
         within = (fitted[0], fitted[-1])
+    elif band.origin.held is not None:
+        with contextlib.suppress(InputError):  # With a range given, the rows only help.
+            fitted = _fitted_values(band)
     if np.shape(within) != (2,) or not number(within[0], "within") < number(within[1], "within"):
         raise InputError(f"within must be (low, high), but got {within!r}.")
     low, high = within

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from bayesreg.errors import InputError, brief, suggestion
 from bayesreg.names import normal_text
-from bayesreg.reading.arrow import CHUNK_CELLS, ArrowTable, arrow_frame
+from bayesreg.reading.arrow import CHUNK_CELLS, ArrowTable, arrow_frame, index_columns
 from bayesreg.reading.files import open_table
 from bayesreg.reading.options import DataFile, Purpose
 from bayesreg.reading.table import Table
@@ -43,7 +43,7 @@ def as_frame(data: Any, wanted: Collection[str] = ()) -> pd.DataFrame:
     elif _library(data) == "polars":
         data = _dict_frame(data.lazy().select(_among(data.collect_schema().names(), wanted)).collect().to_dict())
     elif not isinstance(data, pd.DataFrame):
-        indexes = (data.schema.pandas_metadata or {}).get("index_columns", [])
+        indexes = index_columns(data.schema)
         names = [name for name in data.column_names if name in wanted or name not in indexes]
         data = arrow_frame(pa.table(data).select(_among(names, wanted)))
     names = [normal_text(name) for name in data.columns.tolist()]
@@ -71,11 +71,8 @@ def _dict_frame(columns: dict[Any, Any]) -> pd.DataFrame:
 
 
 def _as_column(column: Any) -> Any:
-    if _library(column) == "polars" and str(column.dtype) in (
-        "Object",
-        "Int128",
-        "UInt128",
-    ):  # Arrow has none of these.
+    # Arrow has none of these types.
+    if _library(column) == "polars" and str(column.dtype) in ("Object", "Int128", "UInt128"):
         return column.to_list()
     if _library(column) in ("polars", "pyarrow"):
         return arrow_frame(pa.table({"": column.to_arrow() if hasattr(column, "to_arrow") else column}))[""].array

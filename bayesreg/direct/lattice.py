@@ -122,9 +122,13 @@ def _spaced(low: float, high: float, step: float) -> np.ndarray:
     return np.linspace(low, high, math.ceil((high - low) / step - 1e-9) + 1)
 
 
+def _coarse_axes(ranges: Sequence[Range]) -> list[np.ndarray]:
+    return [_spaced(low, high, 1.0) for low, high in ranges]
+
+
 def survey(log_density: LogDensity, ranges: Sequence[Range]) -> tuple[list[np.ndarray], np.ndarray]:
     """The coordinates of each node of the coarse grid on which a search begins, and the log density there."""
-    axes = [_spaced(low, high, 1.0) for low, high in ranges]
+    axes = _coarse_axes(ranges)
     return [axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")], _evaluate(log_density, axes)
 
 
@@ -156,7 +160,7 @@ def _search(
     tilts: Sequence[LogDensity] | None,
 ) -> Lattice:
     """Close in on the mass. With `tilts`, also cover each tilted density and resolve the integral."""
-    axes = [_spaced(low, high, 1.0) for low, high in ranges]
+    axes = _coarse_axes(ranges)
     for _ in range(_ROUNDS):
         values = _evaluate(log_density, axes)
         tilted = [values, *(values + tilt(np.ix_(*axes)) for tilt in tilts or ())]

@@ -16,6 +16,11 @@ CHUNK_CELLS = 1_000_000
 _LARGE_CELLS = 20_000_000
 
 
+def index_columns(schema: pa.Schema) -> list[str]:
+    """The columns in which pandas stored a frame's index."""
+    return [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if name in schema.names]
+
+
 def arrow_frame(table: pa.Table) -> pd.DataFrame:
     """No whole number is rounded, and categories are sorted unless they are ordered or were ordered by pandas."""
     described = (table.schema.pandas_metadata or {}).get("columns", [])
@@ -55,9 +60,7 @@ class ArrowTable(Table):
         if not self.stored:
             raise InputError("There is no table to read: the folder is empty, or the Parquet data have no columns.")
         spelt = dict(zip(self.stored, spelt_as_wanted(self.stored, wanted)))
-        indexes = [
-            name for name in (dataset.schema.pandas_metadata or {}).get("index_columns", []) if name in self.stored
-        ]
+        indexes = index_columns(dataset.schema)
         self.names = [
             "" if name in indexes and name.startswith("__index_level_") else spelt[name] for name in self.stored
         ]

@@ -85,6 +85,11 @@ def _rows(lines: list[Line]) -> list[Line]:
     return list(itertools.islice((line for line in lines if not line.is_comment), ROWS_EXAMINED))
 
 
+def without_mark(name: str) -> str:
+    """A header's cell, without any mark of comment in front."""
+    return name.lstrip("#% ")
+
+
 def _folded(cell: Any) -> str:
     return str(cell).casefold().removesuffix(".0")
 
@@ -96,7 +101,7 @@ def _by_names(candidates: list[Header], wanted: set[str]) -> Header:
         return header.fits, not header.line.is_comment
 
     def places(header: Header) -> list[int]:
-        names = [_folded(name).lstrip("#% ") for name in header.names]
+        names = [without_mark(_folded(name)) for name in header.names]
         return [names.index(name) for name in sorted(wanted) if name in names]
 
     first = max(candidates, key=merit)
@@ -126,7 +131,7 @@ def find_header(lines: list[Line], wanted: Collection[str], file: DataFile) -> H
         return Header(Line(0, file.skip_rows or 0, list(file.names)), _rows(lines), len(wanted))
     folded = set(map(_folded, wanted))
     counts = [
-        len(folded & {*map(_folded, line.cells), _folded(line.cells[0]).lstrip("#% ")})
+        len(folded & {*map(_folded, line.cells), without_mark(_folded(line.cells[0]))})
         for line in (lines if file.skip_rows is None else lines[:1])
     ]
     if not (most := max(counts)) and file.skip_rows is None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from bayesreg.errors import InputError, brief
 from bayesreg.names import normal_text
 from bayesreg.reading.cells import DECORATED_NUMBER, decimal_marks, is_missing, is_value
-from bayesreg.reading.header import COMMENT, Header, Line
+from bayesreg.reading.header import COMMENT, Header, Line, without_mark
 from bayesreg.reading.options import DataFile, Purpose
 
 _NAMES_HINT = 'Name the columns: --names x,y,…, or DataFile(path, names=["x", "y", …]).'
@@ -69,20 +69,18 @@ def _has_row_names(names: list[str], rows: list[Line], separator: str | None) ->
 def _names(header: Header, wanted: Collection[str], file: DataFile, separator: str | None) -> list[str]:
     """A name for each cell of a row, which is empty where the header gives none."""
     first, *rest = header.names
-    bare = str(first).lstrip("#% ")
+    bare = without_mark(str(first))
     if str(first).startswith(("#", "%")) and first not in wanted and (bare in wanted or re.fullmatch(r"\S+", bare)):
         first = bare if first.startswith("#") or bare in wanted else first
-    names, rows = (
-        spelt_as_wanted([first, *rest], wanted),
-        [own for own in header.rows if len(own.cells) == header.width],
-    )
-    extra = header.width - len(names)
+    names, width = spelt_as_wanted([first, *rest], wanted), header.width
+    rows = [own for own in header.rows if len(own.cells) == width]
+    extra = width - len(names)
     if extra > 0 and all(set(row.cells[-extra:]) == {""} for row in rows):
         return names + [""] * extra
     if extra == 1 and file.names is None and _has_row_names(names, rows, separator):
         return ["", *names]
     if separator is None and extra:
-        raise InputError(f"names has {len(names)} entries, and the sheet has {header.width} columns.")
+        raise InputError(f"names has {len(names)} entries, and the sheet has {width} columns.")
     return names
 
 

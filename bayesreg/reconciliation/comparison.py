@@ -4,6 +4,8 @@ import math
 from typing import Literal, NamedTuple
 
 type Status = Literal["ok", "failed", "unresolved", "skipped"]
+# From the least serious to the most.
+SEVERITY = ("skipped", "ok", "unresolved", "failed")
 
 
 class Comparison(NamedTuple):

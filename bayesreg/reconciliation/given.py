@@ -115,6 +115,5 @@ def seems_shuffled(values: np.ndarray) -> bool:
     """Whether many draws repeat one that is not next to them, as a chain's rejections do once it is shuffled."""
     first = values[0]
     n_runs = first.shape[0] + np.count_nonzero(np.diff(first, axis=1))
-    return len(np.unique(first)) < 0.75 * n_runs and all(
-        len(np.unique(own)) == len(np.unique(first)) for own in values[:3]
-    )
+    n_distinct = len(np.unique(first))
+    return n_distinct < 0.75 * n_runs and all(len(np.unique(own)) == n_distinct for own in values[1:3])

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.arguments import percent
-from bayesreg.reconciliation.comparison import Comparison, high_or_low
+from bayesreg.reconciliation.comparison import SEVERITY, Comparison, high_or_low
 from bayesreg.reconciliation.moments import CdfMoments, moments_from_cdf
 from bayesreg.reconciliation.quantities import Quantities
 from bayesreg.results.route import Marginals
@@ -20,11 +20,10 @@ _EPS = np.finfo(float).eps
 _QUANTILE_TOLERANCE = 1e-5
 _MOMENT_TOLERANCE = 1e-4
 _MEANINGFUL_GAP = 0.01
-_SEVERITY = ("ok", "unresolved", "failed")
 
 
 def _most_serious(found: list[Comparison]) -> Comparison:
-    return max(found, key=lambda row: (_SEVERITY.index(row.status), np.nan_to_num(row.distance / row.allowed)))
+    return max(found, key=lambda row: (SEVERITY.index(row.status), np.nan_to_num(row.distance / row.allowed)))
 
 
 class _Block:
@@ -132,10 +131,8 @@ def coefficient_moments(coef: np.ndarray, cov: np.ndarray, parameters: Quantitie
     with np.errstate(invalid="ignore"):
         own = {"mean": coef, "sd": np.sqrt(cov.diagonal())}
     width = parameters.quantiles[max(parameters.quantiles)] - parameters.quantiles[min(parameters.quantiles)]
+    allowed = 1e-6 * width + 1e-9 * np.nan_to_num(parameters.sd, posinf=0) + 1e-14 * np.abs(parameters.quantiles[0.5])
     for column, summary in (("mean", parameters.mean), ("sd", parameters.sd)):
-        allowed = (
-            1e-6 * width + 1e-9 * np.nan_to_num(parameters.sd, posinf=0) + 1e-14 * np.abs(parameters.quantiles[0.5])
-        )
         found = [
             _same("cov", f"{column} of {name}", printed, expected, limit, "summary has")
             for name, printed, expected, limit in zip(parameters.names, own[column], summary, allowed)

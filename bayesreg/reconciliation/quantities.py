@@ -53,6 +53,7 @@ class Quantities:
 
 
 def _interval_ends(tables: dict[float, pd.DataFrame], prefix: str = "") -> dict[float, np.ndarray]:
+    # Not by `interval_ends`, which made the tables and is itself under test.
     return {
         end: table[prefix + column].to_numpy()
         for prob, table in tables.items()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.api.posterior import Posterior
-from bayesreg.reconciliation.comparison import Comparison
+from bayesreg.reconciliation.comparison import SEVERITY, Comparison
 from bayesreg.results.tables import Page
 
 _MOST_FINDINGS = 5
@@ -55,7 +55,7 @@ class Report(Page):
     @property
     def worst(self) -> pd.DataFrame:
         """For each kind of comparison, how many were made, and the one that came nearest to failing."""
-        severity = self.table.status.map({"skipped": 0, "ok": 1, "unresolved": 2, "failed": 3})
+        severity = self.table.status.map(SEVERITY.index)
         table = self.table.assign(ratio=(self.table.distance / self.table.allowed).fillna(-1))
         ranked = table.iloc[np.lexsort([table.ratio, severity])]
         last = ranked.drop_duplicates("comparison", keep="last").set_index("comparison", drop=False)
