@@ -11,6 +11,7 @@ from bayesreg.errors import ConvergenceError, ConvergenceWarning, InputError
 from bayesreg.model.linear import Linear
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.priors import (
+    LKJ,
     Exponential,
     Flat,
     HalfCauchy,
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "SGD", "AdaptiveStep", "ConvergenceError", "ConvergenceWarning", "DataFile", "Estimate", "Exponential",
+    "LKJ", "SGD", "AdaptiveStep", "ConvergenceError", "ConvergenceWarning", "DataFile", "Estimate", "Exponential",
     "Flat", "GradientDescent", "HalfCauchy", "HalfFlat", "HalfNormal", "HalfStudentT", "InputError",
     "InvGammaVariance", "Jeffreys", "Linear", "LogNormal", "Momentum", "Nonlinear", "Normal", "Posterior",
     "Report", "Trace", "Uniform", "check", "compare", "descend", "find_map", "fit", "load", "mle", "plot",

@@ -14,3 +14,8 @@ def quote(text: str) -> str:
     if text.isidentifier() and not keyword.iskeyword(text):
         return text
     return "`" + text.replace("`", "``") + "`"
+
+
+def plain_spelling(label: str) -> str:
+    """A term's or a parameter's name, without the differences of spacing and quoting that a user may type."""
+    return label.replace(" ", "").replace("`", "").replace('"', "'")

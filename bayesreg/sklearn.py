@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import bayesreg as br
+from bayesreg.api.origin import Origin
 from bayesreg.api.posterior import from_summary
-from bayesreg.api.problem import Origin
 from bayesreg.data.arrays import ArrayBasis, unnamed
 from bayesreg.data.rows import Rows, one_for_each_row, precision_weights
-from bayesreg.direct.linear.summary import Summary, merge, reduce_rows
+from bayesreg.direct.solvers.summary import Summary, merge, reduce_rows
 
 # Where the columns' sds are within this ratio, the two default priors are as good as the same.
 _ALIKE = 1.25
@@ -77,7 +77,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         if self.standardize not in ("auto", True, False):
             raise br.InputError(f'standardize must be "auto", True or False, but got {self.standardize!r}.')
         # Each column's sd; or for one that is constant, its size.
-        size = np.abs(summary.shift + summary.means[0])
+        size = np.abs(summary.shift + summary.mean)
         sd = np.hypot(np.linalg.norm(summary.factor, axis=0) / math.sqrt(summary.n), 0 if self.fit_intercept else size)
         spread = np.where(sd > 1e-14 * size, sd, np.where(size > 0, size, 1))
         # This is 1/σ, cut off far below any real noise so that a perfect fit still has a posterior.
@@ -106,7 +106,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         basis = ArrayBasis(tuple(getattr(self, "feature_names_in_", unnamed(X.shape[1]))))
         held = (X, y) if is_first and sample_weight is None else None
         fits = {
-            choice: from_summary(Origin(model, basis, summary, math.nan, held))
+            choice: from_summary(Origin(model, basis, summary, summary.units, held))
             for choice, model in self._models.items()
         }
         self.standardized_ = max(fits, key=lambda choice: fits[choice]._route.log_normaliser)

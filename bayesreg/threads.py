@@ -1,9 +1,10 @@
 """Our own threads, and the settings of the whole process that we borrow and must give back."""
 
+import contextvars
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
@@ -57,11 +58,22 @@ def no_warnings() -> AbstractContextManager[None]:
     return _NO_WARNINGS.held()
 
 
+def map_in_threads[T, R](work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """On several cores, if there are several items. NumPy's loops release Python's lock."""
+    threads = min(_n_cores(), len(items))
+    if threads < 2 or threading.current_thread().name.startswith(__name__):
+        return list(map(work, items))
+    # A new thread would not have the caller's handling of floating-point errors.
+    contexts = [contextvars.copy_context() for _ in items]
+    with one_blas_thread(), ThreadPoolExecutor(threads, __name__) as pool:
+        return list(pool.map(lambda context, item: context.run(work, item), contexts, items))
+
+
+def _n_cores() -> int:
+    return min(os.cpu_count() or 1, 8)
+
+
 def in_threads(work: Callable[[slice], None], n: int, least: int) -> None:
-    """Share n rows among the cores, giving each at least `least`. NumPy's loops release Python's lock."""
-    threads = min(os.cpu_count() or 1, 8, n // least)
-    if threads < 2:
-        work(slice(0, n))
-        return
-    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
-        list(pool.map(work, [slice(n * at // threads, n * (at + 1) // threads) for at in range(threads)]))
+    """Share n rows among the cores, giving each at least `least`."""
+    count = max(min(_n_cores(), n // least), 1)
+    map_in_threads(work, [slice(n * at // count, n * (at + 1) // count) for at in range(count)])

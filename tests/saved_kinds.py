@@ -24,7 +24,11 @@ KINDS = {
         br.Nonlinear("y ~ 5.2*(1 - exp(-k*x))", priors={"k": br.LogNormal(0, 1)}, sigma=1), DATA
     ),
     "nuts": lambda: br.sample(br.Linear("y ~ scale(x)"), DATA, draws=500, chains=2, seed=0),
+    "slopes": lambda: br.fit(br.Linear("y ~ sqrt(x) + (x|g)", group_sd=0.1, priors={"g_cor": br.LKJ(2)}), DATA),
+    "crossed": lambda: br.fit(br.Linear("y ~ sqrt(x) + offset(w/9) + (x|g) + (1|c:w)", priors="evidence"), DATA),
 }
+# The format version in which a kind first appeared, if that was not 1.
+SINCE = {"slopes": 2, "crossed": 2}
 
 if __name__ == "__main__":
     (FOLDER / str(VERSION)).mkdir()

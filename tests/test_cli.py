@@ -104,10 +104,10 @@ def test_exit_status_follows_the_verdict(call, monkeypatch):
     status, out, _ = call(*words, "--plot", "bands.png")
     assert status == 0 and "Verdict: agree" in out and os.path.getsize("bands.png") > 10_000
     assert call(*words, "--draws", "30")[0] == 3
-    build = readable.readable_model
+    build = readable.write_model
     monkeypatch.setattr(
         readable,
-        "readable_model",
+        "write_model",
         lambda described, **more: build(described._replace(rows=described.rows.take(slice(1, None))), **more),
     )
     status, out, _ = call(*words, "--json")

@@ -11,10 +11,10 @@ from bayesreg.api import comparison, problem
 from bayesreg.api import posterior as face
 from bayesreg.data import basis
 from bayesreg.direct import marginals
-from bayesreg.direct.linear import form
 from bayesreg.direct.linear import posterior as direct
-from bayesreg.model import resolved
-from bayesreg.twin import compression, draws, linear, readable
+from bayesreg.direct.solvers import solver, summary
+from bayesreg.model import resolution
+from bayesreg.twin import draws, linear, readable
 
 N = br.Normal
 RIDGE = br.Linear("y ~ x + z", coef=N(0, 0.5), sigma=0.8)
@@ -57,12 +57,12 @@ def direct_prior_sd(change):
         blocks = tuple(block._replace(sd=change(block.sd)) for block in model.blocks)
         return self, summary, replace(model, blocks=blocks), *rest
 
-    return before(form.Form, "__init__", changed)
+    return before(solver.Solver, "__init__", changed)
 
 
 def twin_prior_sd(sd):
     model = br.Linear(RIDGE.formula, coef=N(0, sd), sigma=0.8)
-    return before(readable, "readable_model", lambda described: [described._replace(model=model)])
+    return before(readable, "write_model", lambda described: [described._replace(model=model)])
 
 
 def column(verb, name, change):
@@ -78,10 +78,9 @@ def optimum_moved(of_map):
 
 def chosen(name, factor):
     def changed(found, _):
-        values, at_zero = found
-        return {key: value * factor if key == name else value for key, value in values.items()}, at_zero
+        return found._replace(values={key: own * factor if key == name else own for key, own in found.values.items()})
 
-    return after(direct, "choose_scales", changed)
+    return after(direct, "choose", changed)
 
 
 def loo_member(name, factor):
@@ -128,10 +127,15 @@ def bump(rows):
 # The model, the bug, what every failure must match as "comparison: quantity", and a phrase of the reasons.
 ALONE = {
     "prior sd off in its 8th digit": (RIDGE, direct_prior_sd(lambda sd: sd * (1 + 2e-8)), "log density", "rises by"),
-    "a constant": (RIDGE, after(direct, "log_likelihood", lambda value, *_: value + 1e-4), "constant", "too high"),
+    "a constant": (
+        RIDGE,
+        after(solver.Solver, "log_likelihood", lambda value, *_: value + 1e-4),
+        "constant",
+        "too high",
+    ),
     "compression": (
         RIDGE,
-        before(compression, "compress", lambda model, rows: (model, bump(rows))),
+        before(problem, "compress", lambda model, rows: (model, bump(rows))),
         "compressed density",
         "NUTS runs on",
     ),
@@ -179,7 +183,7 @@ ALONE = {
     ),
     "a new group's sd": (
         GROUPS,
-        column("predict", "mean_sd", lambda table: np.minimum(table.mean_sd, 1.1 * table.mean_sd[:4].max())),
+        column("predict", "mean_sd", lambda table: table.mean_sd * (0.8 if len(table) == 1 else 1)),
         "predict: sd of the mean at a new group",
         "too small",
     ),
@@ -234,12 +238,12 @@ OTHERS = {
     ),
     "dropped row, twin": (
         RIDGE,
-        before(readable, "readable_model", lambda own: [own._replace(rows=own.rows.take(DROP_A_ROW))]),
+        before(readable, "write_model", lambda own: [own._replace(rows=own.rows.take(DROP_A_ROW))]),
         "different models",
     ),
     "dropped row, compressed": (
         RIDGE,
-        before(compression, "compress", lambda model, rows: (model, rows.take(DROP_A_ROW))),
+        before(problem, "compress", lambda model, rows: (model, rows.take(DROP_A_ROW))),
         "different models",
     ),
     "noise_sd to the wrong power": (
@@ -254,12 +258,12 @@ OTHERS = {
     ),
     "a tuple key on the wrong columns": (
         br.Linear("y ~ x + z", coef={("z", "x"): N([0, 2], [0.5, 1])}, sigma=0.8),
-        after(resolved, "_columns_by_key", lambda columns, *_: sorted(columns)),
+        after(resolution, "_columns_by_key", lambda columns, *_: sorted(columns)),
         "different models",
     ),
     "the default group prior from another sd": (
         GROUPS,
-        after(problem.Summary, "response_sd", lambda sd, _: sd * (59 / 60) ** 0.5),
+        after(summary.Summary, "units", lambda units, _: units._replace(response_sd=units.response_sd * 0.99)),
         "different models",
     ),
     "a mixture's variance doubled": (
@@ -287,7 +291,7 @@ OTHERS = {
 def reconcile_with(frame, monkeypatch):
     def run(model, plant, data=frame):
         # A planted layout must be neither hidden by the cache nor left in it.
-        monkeypatch.setattr(resolved, "_lay_out", resolved._lay_out.__wrapped__)
+        monkeypatch.setattr(resolution, "_lay_out", resolution._lay_out.__wrapped__)
         plant(monkeypatch)
         return br.reconcile(model, data, seed=0)
 

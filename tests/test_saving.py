@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import assert_same_fit
-from saved_kinds import DATA, FOLDER, KINDS
+from saved_kinds import DATA, FOLDER, KINDS, SINCE
 
 import bayesreg as br
 from bayesreg.storage import archive
@@ -25,10 +25,14 @@ def test_a_round_trip_changes_nothing_and_old_files_open(kind, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["fit"]
     assert loaded.model == fit.model and repr(loaded) == repr(fit)
     pd.testing.assert_frame_equal(loaded.predict(DATA), fit.predict(DATA), check_exact=True)
-    for version in range(1, archive.VERSION + 1):
+    for version in range(SINCE.get(kind, 1), archive.VERSION + 1):
         old = br.load(FOLDER / str(version) / f"{kind}.fit")
         assert old.method == fit.method
-        assert_allclose(old.predict(DATA), fit.predict(DATA), atol={"nuts": 0.15, "importance": 0.01}.get(kind, 1e-7))
+        assert_allclose(
+            old.predict(DATA),
+            fit.predict(DATA),
+            atol={"nuts": 0.15, "importance": 0.01, "slopes": 0.005, "crossed": 1e-4}.get(kind, 1e-7),
+        )
 
 
 def test_a_new_process_needs_no_data(tmp_path):
@@ -157,9 +161,9 @@ def places(value, path=()):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", KINDS)
-def test_any_key_of_the_wrong_type_is_refused_or_harmless(kind, tmp_path):
-    with zipfile.ZipFile(FOLDER / "1" / f"{kind}.fit") as source:
+@pytest.mark.parametrize(("version", "kind"), [(1, "quadrature"), (1, "laplace"), *((2, kind) for kind in KINDS)])
+def test_any_key_of_the_wrong_type_is_refused_or_harmless(version, kind, tmp_path):
+    with zipfile.ZipFile(FOLDER / str(version) / f"{kind}.fit") as source:
         members = {name: source.read(name) for name in source.namelist()}
     original, refused = members.pop("posterior.json"), 0
     for *parents, key in list(places(json.loads(original)))[1:]:

@@ -22,7 +22,7 @@ def _predictors(frame: Any, dim: str) -> xr.Dataset:
 def simulate(route: Route, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> tuple[Any, ...]:
     """For each draw and row: the function, the noise sd, and a new observation."""
     mu = route.function_draws(rows, draws, rng)
-    sd = route.scale_draws("sigma", draws)[:, None] / np.sqrt(1.0 if rows.weights is None else rows.weights)
+    sd = route.theta_draws("sigma", draws)[:, None] / np.sqrt(1.0 if rows.weights is None else rows.weights)
     return mu, sd, mu + sd * rng.standard_normal(mu.shape)
 
 

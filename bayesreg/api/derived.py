@@ -55,7 +55,7 @@ def _affine_step(op: str, *parts: Any) -> np.ndarray | None:
 
 
 def _exact(route: Route, weights: np.ndarray, offset: float, probs: list[float]) -> np.ndarray | None:
-    first_scale = len(weights) - len(route.model.reported_scales)
+    first_scale = route.model.theta_start
     if not weights[first_scale:].any():
         parts = route.combinations(weights[None, :first_scale], np.array([offset]))
         if parts is None:
@@ -65,10 +65,12 @@ def _exact(route: Route, weights: np.ndarray, offset: float, probs: list[float])
     if np.count_nonzero(weights) > 1:
         return None
     at = int(np.flatnonzero(weights)[0])
-    # Each scale is a part of its own, and they come last.
-    part, weight = deque(route.parameters(), maxlen=len(weights) - at)[0], weights[at]
+    # Each member of θ is a part of its own, and they come last.
+    part, weight = deque(route.parameters(with_effects=False), maxlen=len(weights) - at)[0], weights[at]
     mean, sd, *quantiles = summarise([part], probs)[0] * weight
-    below = part.cdf(np.array([[-offset / weight]]))[0, 0] if -offset / weight > 0 else 0.0
+    below = part.cdf(np.array([[-offset / weight]]))[0, 0]
+    if route.model.parameter_names[at] in route.model.scales and -offset / weight <= 0:
+        below = 0.0
     return np.array([mean + offset, abs(sd), *np.sort(quantiles) + offset, 1 - below if weight > 0 else below])
 
 

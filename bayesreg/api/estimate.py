@@ -9,20 +9,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.api.prediction import prediction_table, rows_to_predict
+from bayesreg.api.prediction import Groups, prediction_table, rows_to_predict
 from bayesreg.api.problem import CurveProblem, LinearProblem
 from bayesreg.data.dataset import Basis, Model
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve import modes as curve_modes
 from bayesreg.direct.curve.density import curve_at
 from bayesreg.direct.linear.modes import fitted_values, standard_errors
+from bayesreg.direct.linear.posterior import linear_values
 from bayesreg.direct.losses import curve_objective, linear_objective
 from bayesreg.direct.marginals import StudentT
+from bayesreg.direct.terms.groups import as_printed, printed_root
 from bayesreg.errors import InputError, brief
+from bayesreg.model.layout import LinearLayout
 from bayesreg.optimise.descent import minimise
 from bayesreg.optimise.methods import Method
 from bayesreg.results.route import Marginals, Mode
-from bayesreg.results.tables import Page, name_index, rows_used, shortened, to_precision
+from bayesreg.results.tables import Page, effects_note, name_index, rows_used, shortened, to_precision
 from bayesreg.results.trace import Trace
 from bayesreg.twin.backend import pytensor_in_double
 
@@ -42,7 +45,7 @@ class Estimate(Page):
     se : Series or None
         For the MLE, s·√diag((XᵀX)⁻¹) with s² = RSS/(n − p), or with σ if that is known.
     scales : dict
-        Every scale at the optimum.
+        Every sd and correlation at the optimum.
     trace : Trace or None
         From a descent.
     minima : DataFrame
@@ -74,9 +77,10 @@ class Estimate(Page):
 
     @property
     def scales(self) -> dict[str, float]:
-        resolved, values, _ = self._modes[0]
-        scales: Any = resolved.scales | dict(zip(resolved.reported_scales, values[len(self._names) :].tolist()))
-        return {name: value for name, value in scales.items() if name != "sigma" or self.model.sigma is not None}
+        layout, values, _ = self._modes[0]
+        theta: Any = layout.theta | dict(zip(layout.theta_names, values[layout.theta_start :].tolist()))
+        printed = {name: float(value) for name, value in as_printed(layout, theta).items()}
+        return {name: value for name, value in printed.items() if name != "sigma" or self.model.sigma is not None}
 
     @property
     def sigma(self) -> float | None:
@@ -92,27 +96,39 @@ class Estimate(Page):
         return pd.DataFrame(rows, columns=[*self._names, "rss"])
 
     def _predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
-        resolved: Any = self._modes[0].model
         mean, sd = self._function(rows), np.zeros(len(rows))
-        if rows.groups is not None and resolved.group_scale:
-            sd[rows.groups.codes_among(resolved.levels) < 0] = self.scales[resolved.group_scale]
+        for grouping in self._modes[0].model.pooled:
+            if own := rows.groups.get(grouping.name):
+                spread = np.linalg.norm(own.Z @ printed_root(grouping, self.scales), axis=1)
+                sd = np.hypot(sd, np.where(own.labels.codes_among(grouping.levels) < 0, spread, 0))
         noise = None if weights is None else np.hypot(sd, self._modes[0].sigma / np.sqrt(weights))
         yield StudentT(mean, sd), None if noise is None else StudentT(mean, noise)
 
-    def predict(self, new: Any, prob: float = 0.95, *, weights: Any = None, noise_sd: Any = None) -> pd.DataFrame:
+    def predict(
+        self,
+        new: Any,
+        prob: float = 0.95,
+        *,
+        groups: Groups = True,
+        weights: Any = None,
+        noise_sd: Any = None,
+    ) -> pd.DataFrame:
         """The columns of `Posterior.predict`, treating the estimate as certain: ŷ ± z·σ."""
-        rows, index = rows_to_predict(self.model, self._basis, self._modes[0].model, new, weights, noise_sd)
+        rows, index = rows_to_predict(self.model, self._basis, self._modes[0].model, new, weights, noise_sd, groups)
         return prediction_table(self._predictions, rows, index, prob)
 
     def page(self) -> tuple[str, list[str], list[list[str]], list[str]]:
+        layout = self._modes[0].model
         if self.se is None:
-            cells = [["", "estimate"], *([name, f"{value:.6g}"] for name, value in self.coef.items())]
+            shown = self.coef.iloc[: len(layout.names)] if layout.pooled else self.coef
+            cells = [["", "estimate"], *([name, f"{value:.6g}"] for name, value in shown.items())]
         else:
             rows = zip(self._names, self.coef, self.se)
             cells = [["", "estimate", "se"], *([name, *to_precision(pair, pair[1])] for name, *pair in rows)]
         notes = [
             ", ".join([*(f"{name} = {value:.6g}" for name, value in self.scales.items()), f"RSS = {self.rss:.6g}"])
         ]
+        notes += [effects_note(grouping, "coef") for grouping in layout.pooled]
         if self.se is not None:
             notes += [
                 f"{name} is not determined by the data: its 95% interval has no end."
@@ -132,12 +148,8 @@ class Estimate(Page):
 
 
 def _linear_values(mode: Mode, rows: Rows) -> np.ndarray:
-    model: Any = mode.model
-    lead, size = int(model.intercept), len(model.names)
-    values = mode.values[:lead].sum() + rows.X @ mode.values[lead:size]
-    if rows.groups is not None:
-        values += np.append(mode.values[size : size + len(model.levels)], 0)[rows.groups.codes_among(model.levels)]
-    return values
+    assert isinstance(mode.model, LinearLayout)
+    return linear_values(mode.model, rows, mode.values[None])[0]
 
 
 def _curve_values(mode: Mode, rows: Rows) -> np.ndarray:

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesreg.api.origin import Origin
 from bayesreg.api.prediction import rows_to_predict
-from bayesreg.api.problem import Origin
 from bayesreg.arguments import count, interval_ends, number, percent
 from bayesreg.data.arrays import as_floats
 from bayesreg.data.columns import NUMBER

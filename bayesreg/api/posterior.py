@@ -12,19 +12,20 @@ import pandas as pd
 from bayesreg.api import inversion, saving
 from bayesreg.api.comparison import exact_loo, psis_loo
 from bayesreg.api.derived import SUMMARY_COLUMNS, derive
-from bayesreg.api.prediction import given_noise, prediction_table, rows_to_predict
-from bayesreg.api.problem import Origin
+from bayesreg.api.origin import Origin
+from bayesreg.api.prediction import Groups, given_noise, prediction_table, rows_to_predict
 from bayesreg.arguments import count, interval_ends, seed_or_none
 from bayesreg.data.dataset import Model, new_frame
 from bayesreg.data.sources import is_frame
-from bayesreg.direct.linear.form import Form
 from bayesreg.direct.linear.posterior import LinearPosterior
-from bayesreg.direct.linear.propriety import heavy_rays
+from bayesreg.direct.linear.propriety import require_proper
 from bayesreg.direct.prior_draws import prior_draws
-from bayesreg.errors import InputError
+from bayesreg.direct.solvers.solver import Solver
+from bayesreg.direct.terms.groups import as_priors_see_them
+from bayesreg.errors import ConvergenceError, InputError
 from bayesreg.model.linear import Linear
 from bayesreg.results.route import Route, mask_covariance, summarise
-from bayesreg.results.tables import Page, name_index, rows_used, shortened, summary_cells, with_prob
+from bayesreg.results.tables import Page, effects_note, name_index, rows_used, shortened, summary_cells, with_prob
 from bayesreg.twin.draws import Sampled
 
 
@@ -50,8 +51,14 @@ class Posterior(Page):
         """For draws, the exact posterior if it lacks some moments: a sample's are always finite."""
         if not isinstance(self._route, Sampled) or not isinstance(self.model, Linear):
             return None
-        form = Form(self._origin.summary, self._origin.resolve())
-        return from_summary(self._origin) if heavy_rays(form) else None
+        orders = require_proper(Solver(self._origin.summary, self._origin.resolve())).orders
+        # An sd can grow as the square of a ray's step, if it is in units of σ.
+        if min(orders, default=math.inf) > (4 if any(own.relative for own in self._origin.resolve().blocks) else 2):
+            return None
+        try:
+            return from_summary(self._origin)
+        except (ConvergenceError, InputError):  # The model is past the reach of the direct side.
+            return None
 
     @property
     def coef(self) -> pd.Series:
@@ -68,6 +75,14 @@ class Posterior(Page):
         if self._heavy_tailed:
             cov = mask_covariance(cov, self._heavy_tailed._route.coef_cov().diagonal())
         return pd.DataFrame(cov, names, names)
+
+    @property
+    def error(self) -> float:
+        """The route's own error in a mean, in posterior sds: a bound for weighted points, and zero where it is exact.
+
+        For NUTS it is the Monte Carlo standard error of the least well sampled parameter.
+        """
+        return self._route.error
 
     @property
     def converged(self) -> bool:
@@ -89,13 +104,25 @@ class Posterior(Page):
         return self._route.log_evidence()
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """The mean, sd, median and equal-tailed interval of each coefficient, group effect and unknown scale."""
-        lower, upper = interval_ends(prob)
-        table = summarise(self._route.parameters(), [lower, 0.5, upper])
-        frame = with_prob(pd.DataFrame(table, self._route.model.parameter_names, SUMMARY_COLUMNS, copy=False), prob)
-        return _masked(frame, self._heavy_tailed.summary(prob)) if self._heavy_tailed else frame
+        """The mean, sd, median and equal-tailed interval of each coefficient, effect, sd and correlation."""
+        return self._summary(prob, with_effects=True)
 
-    def predict(self, new: Any, prob: float = 0.95, *, weights: Any = None, noise_sd: Any = None) -> pd.DataFrame:
+    def _summary(self, prob: float, with_effects: bool) -> pd.DataFrame:
+        (lower, upper), model = interval_ends(prob), self._route.model
+        table = summarise(self._route.parameters(with_effects), [lower, 0.5, upper])
+        names = model.parameter_names if with_effects else [*model.names, *model.theta_names]
+        frame = with_prob(pd.DataFrame(table, names, SUMMARY_COLUMNS, copy=False), prob)
+        return _masked(frame, self._heavy_tailed._summary(prob, with_effects)) if self._heavy_tailed else frame
+
+    def predict(
+        self,
+        new: Any,
+        prob: float = 0.95,
+        *,
+        groups: Groups = True,
+        weights: Any = None,
+        noise_sd: Any = None,
+    ) -> pd.DataFrame:
         """Both bands at each row of `new`, on the scale of the formula's left side.
 
         Parameters
@@ -103,6 +130,9 @@ class Posterior(Page):
         new : table, or X
             A row with a missing predictor gets NaN.
         prob : float
+        groups : bool, or the names of some grouping factors
+            The factors whose effects to include. The rest are at zero, as for a typical group, and `new` need not have
+            their columns. A level that the fit has not seen is a new group, whose effects widen both bands.
         weights, noise_sd : number, array or column name, optional
             By default the model's column, if `new` has it. Without them, such a model gives no `obs_` columns.
 
@@ -112,7 +142,7 @@ class Posterior(Page):
             `mean`; `mean_sd`, `mean_lower` and `mean_upper` for the regression function, whose variance is
             xᵀΣx; `obs_sd`, `obs_lower` and `obs_upper` for a new observation, which adds σ².
         """
-        rows, index = rows_to_predict(self.model, self._origin.basis, self._route.model, new, weights, noise_sd)
+        rows, index = rows_to_predict(self.model, self._origin.basis, self._route.model, new, weights, noise_sd, groups)
         table = prediction_table(self._route.predictions, rows, index, prob)
         if self._heavy_tailed:
             return _masked(table, prediction_table(self._heavy_tailed._route.predictions, rows, index, prob))
@@ -172,8 +202,10 @@ class Posterior(Page):
 
     def prior_draws(self, n: int = 4000, seed: int | None = None) -> pd.DataFrame:
         """`n` draws from the prior, which must be proper for all that the regression function depends on."""
-        rng, model = np.random.default_rng(seed_or_none(seed)), self._route.model
-        chosen = {name: self.summary().loc[name, "mean"] for name, scale in model.scales.items() if scale == "evidence"}
+        rng, model = np.random.default_rng(seed_or_none(seed)), self._origin.resolve()
+        medians = self._summary(0.5, with_effects=False)["median"] if model.evidence_names else {}
+        seen = as_priors_see_them(model, {name: medians[name] for name in model.evidence_names})
+        chosen = {name: float(value) for name, value in seen.items()}
         return pd.DataFrame(prior_draws(model, chosen, count(n, "n"), rng), columns=model.parameter_names)
 
     def to_arviz(
@@ -202,8 +234,8 @@ class Posterior(Page):
     def loo(self, data: Any = None) -> Any:
         """elpd = Σᵢ log p(yᵢ | the other rows), as ArviZ's `ELPDData`.
 
-        It is exact for a direct linear fit, with the basis, default priors and "evidence" values held
-        fixed. Otherwise it is ArviZ's PSIS estimate.
+        For a direct linear fit it is as exact as the fit itself, with the basis, default priors and "evidence" values
+        held fixed. Otherwise it is ArviZ's PSIS estimate.
         """
         rows = self._origin.dataset(data, "loo").rows
         if isinstance(self._route, LinearPosterior):
@@ -240,22 +272,27 @@ class Posterior(Page):
     def priors_in_force(self) -> list[str]:
         """One line for each prior, with any default resolved."""
         if isinstance(self.model, Linear):
-            resolved: Any = self._route.model
-            return self.model.describe(resolved.scales.get(resolved.group_scale))
+            return self.model.describe(self._origin.resolve().theta_lines(self.model))
         return self.model.describe()
 
     def page(self, prob: float = 0.95) -> tuple[str, list[str], list[list[str]], list[str]]:
-        notes = self.notes
+        layout = self._route.model
+        notes = [*map(effects_note, layout.pooled), *self.notes]
         if self.method != "nuts" and not self._route.model.improper_priors and math.isfinite(self.log_evidence):
             notes.append(f"log evidence{' (at its maximum)' * (self.method == 'evidence')}: {self.log_evidence:.2f}")
         rows = rows_used(self.n, self.dropped, self.model.reason_for_dropping)
         title = f"Posterior of {self.model.title} by {self.method}: {rows}"
-        return title, self.priors_in_force(), shortened(summary_cells(self.summary(prob), prob)), notes
+        return (
+            title,
+            self.priors_in_force(),
+            shortened(summary_cells(self._summary(prob, layout.fixed_effects), prob)),
+            notes,
+        )
 
 
 def from_summary(origin: Origin) -> Posterior:
     """A linear model's exact posterior, from the summary of its rows alone."""
-    return Posterior(origin, LinearPosterior(Form(origin.summary, origin.resolve())))
+    return Posterior(origin, LinearPosterior(Solver(origin.summary, origin.resolve())))
 
 
 def _masked(table: pd.DataFrame, exact: pd.DataFrame) -> pd.DataFrame:

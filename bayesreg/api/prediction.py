@@ -1,22 +1,25 @@
 """The table of predictions, for estimates and posteriors alike."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.arguments import interval_ends
+from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import require_no_misspelt_group
 from bayesreg.data.dataset import Basis, Model, new_rows
 from bayesreg.data.rows import Rows
-from bayesreg.errors import InputError
-from bayesreg.model.resolved import Resolved, ResolvedLinear
+from bayesreg.errors import InputError, brief, require_among
+from bayesreg.model.layout import Layout
 from bayesreg.results.route import Marginals
 from bayesreg.results.tables import with_prob
 from bayesreg.threads import in_threads
 
 type Predictions = Callable[[Rows, np.ndarray | None], Iterable[tuple[Marginals, Marginals | None]]]
+# All grouping factors, none, or some by name.
+type Groups = bool | str | Sequence[str]
 
 COLUMNS = pd.Index(["mean", "mean_sd", "mean_lower", "mean_upper", "obs_sd", "obs_lower", "obs_upper"])
 
@@ -31,20 +34,42 @@ def given_noise(model: Model, weights: Any, noise_sd: Any) -> tuple[str, Any] | 
     return model.row_noise if model.row_noise and isinstance(model.row_noise[1], str) else None
 
 
+def with_groups(basis: Basis, layout: Layout, groups: object) -> Basis:
+    """The basis with only the grouping factors that `predict` was asked for."""
+    if isinstance(groups, bool | np.bool_):
+        names = list(layout.levels) if groups else []
+    elif isinstance(groups, str | list | tuple | set):
+        names = [groups] if isinstance(groups, str) else list(groups)
+    else:
+        raise InputError(f"groups must be True, False or a list of grouping factors, but got {brief(groups)}.")
+    require_among(names, list(layout.levels), "grouping factor")
+    if len(set(names)) == len(layout.levels) or not isinstance(basis, FormulaBasis):
+        return basis
+    if layout.fixed_effects:
+        raise InputError("Fixed effects say nothing of a typical group. Name a group, or use a prior for group_sd.")
+    return basis.with_groups(names)
+
+
 def rows_to_predict(
-    model: Model, basis: Basis, resolved: Resolved, new: Any, weights: Any = None, noise_sd: Any = None
+    model: Model,
+    basis: Basis,
+    layout: Layout,
+    new: Any,
+    weights: Any = None,
+    noise_sd: Any = None,
+    groups: object = True,
 ) -> tuple[Rows, pd.Index]:
     """The complete rows, whose `weights` are None where a new observation's noise is unknown."""
-    rows, index = new_rows(basis, new, given_noise(model, weights, noise_sd))
+    rows, index = new_rows(with_groups(basis, layout, groups), new, given_noise(model, weights, noise_sd))
     if rows.weights is None and isinstance(weights or noise_sd, str):
         raise InputError(f"The new data has no column {weights or noise_sd!r}.")
     if rows.weights is None and model.row_noise is None:
         rows.weights = np.broadcast_to(1.0, len(rows))
-    if rows.groups is not None and isinstance(resolved, ResolvedLinear):
-        require_no_misspelt_group(str(basis.group), rows.groups.levels, resolved.levels)
-        if resolved.fixed_effects and ((codes := rows.groups.codes_among(resolved.levels)) < 0).any():
+    for name, (labels, _, _) in rows.groups.items():
+        require_no_misspelt_group(name, labels.levels, layout.levels[name])
+        if layout.fixed_effects and ((codes := labels.codes_among(layout.levels[name])) < 0).any():
             raise InputError(
-                f"{basis.group!r} has the level {rows.groups.levels[rows.groups.codes[codes.argmin()]]!r}, which the "
+                f"{name!r} has the level {labels.levels[labels.codes[codes.argmin()]]!r}, which the "
                 "fit does not know, and fixed effects say nothing of a new group. Use a prior for group_sd."
             )
     return rows, index

@@ -1,29 +1,36 @@
 """What each kind of posterior puts in a saved file, and how it comes back."""
 
+import itertools
 import os
-from dataclasses import fields
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
-from bayesreg.api.problem import Origin
+from bayesreg.api.origin import Origin
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import TEXT
 from bayesreg.data.dataset import new_rows
 from bayesreg.data.transforms import Moments
 from bayesreg.direct.curve.laplace import Laplace
 from bayesreg.direct.curve.weighted import WeightedDraws
-from bayesreg.direct.linear.form import Form, Refined
-from bayesreg.direct.linear.kernels import triangular
 from bayesreg.direct.linear.posterior import LinearPosterior
-from bayesreg.direct.linear.summary import Summary
-from bayesreg.errors import InputError
+from bayesreg.direct.solvers.form import Refined
+from bayesreg.direct.solvers.group_summary import Cells, GroupSummary
+from bayesreg.direct.solvers.kernels import triangular
+from bayesreg.direct.solvers.solver import Solver
+from bayesreg.direct.solvers.summary import Summary
+from bayesreg.errors import ConvergenceError, InputError
+from bayesreg.model.groups import GroupDesign
 from bayesreg.model.linear import Linear
 from bayesreg.model.nonlinear import Nonlinear
+from bayesreg.model.resolution import ColumnUnits, Units
 from bayesreg.results.diagnostics import Diagnostics
 from bayesreg.results.route import Route
 from bayesreg.storage import models
 from bayesreg.storage.archive import read_archive, write_archive
+from bayesreg.storage.migration import migrated
 from bayesreg.storage.schema import require_shapes, require_types
 from bayesreg.twin.draws import Sampled
 
@@ -32,20 +39,64 @@ def _summary_to_json(summary: Summary) -> dict[str, Any]:
     content = {field.name: getattr(summary, field.name) for field in fields(summary)}
     # A wide factor is still close to the rows themselves, until it is rotated.
     is_rotated = not summary.factor[1:, 0].any()
-    return content | {"factor": summary.factor if is_rotated else triangular(summary.factor)}
+    return content | {
+        "factor": summary.factor if is_rotated else triangular(summary.factor),
+        "groups": [vars(group) for group in summary.groups.values()],
+        "cells": [cells._asdict() for cells in summary.cells.values()],
+    }
 
 
-def _summary_from_json(content: dict[str, Any], n_columns: int) -> Summary:
-    summary = Summary(**content)
-    width, n_groups = n_columns + 1, len(summary.levels or [None])
+def _group_from_json(content: dict[str, Any], design: GroupDesign, width: int) -> GroupSummary:
+    levels = [tuple(level) if isinstance(level, list) else level for level in content["levels"]]
+    moments = tuple(Moments(*own) for own in content["moments"])
+    group = GroupSummary(levels, content["shift"], content["rows"], content["within"], moments)
+    size, n_parts = len(design.columns), {len(level) if isinstance(level, tuple) else 1 for level in levels}
+    require_shapes(
+        shift=(group.shift, (size,)),
+        rows=(group.rows, (size, size + 1 + width, len(levels))),
+        within=(group.within, (len(group.within), 1 + width)),
+    )
+    if len(group.moments) != size or n_parts != {len(design.by)}:
+        raise ValueError(f"its levels or moments of {design.name!r} do not suit its formula")
+    return group
+
+
+def _cells_from_json(content: dict[str, Any], one: GroupSummary, other: GroupSummary) -> Cells:
+    levels, products = cells = Cells(**content)
+    require_shapes(
+        levels=(levels, (2, levels.shape[-1])), products=(products, (one.size, other.size, levels.shape[-1]))
+    )
+    if (
+        levels.dtype.kind != "i"
+        or levels.min() < 0
+        or (levels.max(axis=1) >= [len(one.levels), len(other.levels)]).any()
+    ):
+        raise ValueError("its cells name levels that it does not have")
+    return cells
+
+
+def _summary_from_json(content: dict[str, Any], n_columns: int, designs: Sequence[GroupDesign] = ()) -> Summary:
+    width, pairs = n_columns + 1, list(itertools.combinations([design.name for design in designs], 2))
+    if (len(content["groups"]), len(content["cells"])) != (len(designs), len(pairs)):
+        raise ValueError("its formula and its summary disagree on the groups")
+    groups = {design.name: _group_from_json(own, design, width) for own, design in zip(content["groups"], designs)}
+    cells = {(a, b): _cells_from_json(own, groups[a], groups[b]) for own, (a, b) in zip(content["cells"], pairs)}
+    response = content["response"] and Moments(*content["response"])
+    summary = replace(Summary(**content), groups=groups, cells=cells, response=response)
     require_shapes(
         shift=(summary.shift, (width,)),
         factor=(summary.factor, (len(summary.factor), width)),
-        totals=(summary.totals, (n_groups,)),
-        means=(summary.means, (n_groups, width)),
+        mean=(summary.mean, (width,)),
     )
-    summary.response = summary.response and Moments(*summary.response)
     return summary
+
+
+def _units_from_json(content: dict[str, Any], designs: Sequence[GroupDesign]) -> Units:
+    columns = {}
+    for design, own in zip(designs, content["column_units"], strict=True):
+        require_shapes(**{key: (array, (len(design.columns),)) for key, array in own.items()})
+        columns[design.name] = ColumnUnits(**own)
+    return Units(content["response_sd"], columns)
 
 
 def _route_to_json(route: Route) -> dict[str, Any]:
@@ -77,7 +128,7 @@ def _route_from_json(content: dict[str, Any], origin: Origin) -> Route:
             refined = content["refined"] and Refined(*content["refined"])
             if refined:
                 require_shapes(refined=(refined.coef, (size,)))
-            return LinearPosterior(Form(origin.summary, model, refined))
+            return LinearPosterior(Solver(origin.summary, model, refined))
         case "laplace":
             require_shapes(theta=(content["theta"], (size,)), widths=(content["widths"], (size,)))
             route = Laplace(model, content["theta"], _summary_from_json(content["summary"], size), content["widths"])
@@ -100,8 +151,6 @@ def _require_consistent(origin: Origin) -> None:
     text = basis.text if isinstance(basis, FormulaBasis) else None
     if text != (model.formula if isinstance(model, Linear) else model.expression):
         raise ValueError("its model and its basis have different formulas")
-    if (basis.group is None) != (origin.summary.levels is None):
-        raise ValueError("its formula and its summary disagree on whether there are groups")
     if isinstance(basis, FormulaBasis):
         if (basis.noise and basis.noise[0]) != (model.row_noise and model.row_noise[0]):
             raise ValueError("its model and its basis disagree on the weights")
@@ -117,7 +166,8 @@ def write_fit(path: str | os.PathLike[str], origin: Origin, route: Route) -> Non
         "model": models.model_to_json(origin.model, origin.basis),
         "basis": models.basis_to_json(origin.basis),
         "summary": _summary_to_json(origin.summary),
-        "response_sd": origin.response_sd,
+        "response_sd": origin.units.response_sd,
+        "column_units": [own._asdict() for own in origin.units.columns.values()],
         "set_aside": origin.set_aside,
         "route": _route_to_json(route),
     }
@@ -127,11 +177,14 @@ def write_fit(path: str | os.PathLike[str], origin: Origin, route: Route) -> Non
 def read_fit(path: str | os.PathLike[str]) -> tuple[Origin, Route]:
     content = read_archive(path)
     try:
+        content = migrated(content)
         require_types(content)
         model, basis = models.model_from_json(content["model"]), models.basis_from_json(content["basis"])
-        summary = _summary_from_json(content["summary"], len(basis.columns))
-        origin = Origin(model, basis, summary, content["response_sd"], set_aside=content.get("set_aside", ()))
+        summary = _summary_from_json(content["summary"], len(basis.columns), basis.groups)
+        origin = Origin(
+            model, basis, summary, _units_from_json(content, basis.groups), set_aside=content.get("set_aside", ())
+        )
         _require_consistent(origin)
         return origin, _route_from_json(content["route"], origin)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, ConvergenceError) as error:
         raise InputError(f"{path} is damaged, and holds a posterior that cannot be used: {error}") from None

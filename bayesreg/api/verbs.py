@@ -98,9 +98,9 @@ def to_pymc(model: Model, data: Any) -> Any:
     problem = pose(model, data, in_memory=True)
     problem.require_proper()
     with pytensor_in_double():
-        from bayesreg.twin.readable import readable_model
+        from bayesreg.twin.readable import write_model
 
-        return readable_model(problem.description())
+        return write_model(problem.description()).model
 
 
 def pose_for_sampling(

@@ -5,6 +5,9 @@ import math
 import os
 import secrets
 import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +16,8 @@ import pandas as pd
 import bayesreg as br
 from bayesreg.arguments import percent
 from bayesreg.cli import options
+from bayesreg.reading.files import open_table
+from bayesreg.reading.options import Purpose
 from bayesreg.results.tables import as_text, printable
 from bayesreg.storage.atomic import replacing
 
@@ -54,11 +59,29 @@ def _picture_format(path: str) -> str:
     return kind
 
 
+def _rereadable(data: br.DataFile) -> br.DataFile:
+    """A pipe can be read only once, so it is kept in a temporary file until the command ends."""
+    path = os.path.expanduser(data.path)
+    if path != "-" and not Path(path).is_fifo():
+        return data
+    copy = Path(click.get_current_context().with_resource(tempfile.TemporaryDirectory()), "input")
+    copy.write_bytes(sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes())
+    return replace(data, path=copy)
+
+
 def _prepare(given: dict[str, Any]) -> tuple[Any, br.DataFile]:
     options.check_outputs([given["data"]], [given.get(key) for key in ("save", "plot", "output")])
     if given.get("plot"):
         _picture_format(given["plot"])
-    return options.build_model(given), options.data_file(given["data"], given)
+    data = options.data_file(given["data"], given)
+
+    def columns() -> list[str]:
+        nonlocal data
+        data = _rereadable(data)
+        return open_table(data, Purpose(())).names
+
+    model = options.build_model(given, columns)
+    return model, data
 
 
 def _write_files(posterior: br.Posterior, data: br.DataFile, given: dict[str, Any]) -> None:
@@ -141,6 +164,8 @@ def report(**given: Any) -> int:
 @click.argument("saved")
 @click.argument("new_data")
 @click.option("-o", "--output", metavar="FILE", help="Write here, and not to standard output.")
+@click.option("--groups", multiple=True, metavar="FACTOR", help="Include only this grouping factor's effects.")
+@click.option("--no-groups", is_flag=True, help="Predict for a typical group, with every effect at zero.")
 @options.prob_option
 @options.file_options
 def predict(**given: Any) -> None:
@@ -154,11 +179,14 @@ def predict(**given: Any) -> None:
 
     options.check_outputs([given["saved"], given["new_data"]], [given["output"]])
     posterior, new = br.load(given["saved"]), options.data_file(given["new_data"], given)
+    if given["groups"] and given["no_groups"]:
+        raise br.InputError("Give either --groups or --no-groups.")
+    groups = given["groups"] or not given["no_groups"]
     if given["output"]:
         with replacing(given["output"]) as stream:
-            notes = write_predictions(posterior, new, given["prob"], stream)
+            notes = write_predictions(posterior, new, given["prob"], groups, stream)
     else:
-        notes = write_predictions(posterior, new, given["prob"], sys.stdout.buffer)
+        notes = write_predictions(posterior, new, given["prob"], groups, sys.stdout.buffer)
     scale = posterior._origin.basis.response
     for note in (*notes, f"The bands are {percent(given['prob'])} intervals for {scale}."):
         click.echo(printable(note), err=True)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from bayesreg.api.posterior import Posterior
+from bayesreg.api.prediction import Groups, with_groups
 from bayesreg.data.sources import require_columns
 from bayesreg.reading.files import open_table
 from bayesreg.reading.options import DataFile, Purpose
@@ -24,15 +25,15 @@ def _as_text(cells: Any) -> Any:
     return compute.if_else(runs, compute.binary_join_element_wise("'", text, ""), text)
 
 
-def write_predictions(posterior: Posterior, file: DataFile, prob: float, stream: BinaryIO) -> list[str]:
+def write_predictions(posterior: Posterior, file: DataFile, prob: float, groups: Groups, stream: BinaryIO) -> list[str]:
     """The input's cells as they are, then the bands, a chunk at a time. Returns what was set aside."""
-    wanted, labels = posterior._origin.basis.columns_in_use(fitting=False)
+    wanted, labels = with_groups(posterior._origin.basis, posterior._route.model, groups).columns_in_use(fitting=False)
     noise = [value for value in (posterior.model.weights, posterior.model.noise_sd) if isinstance(value, str)]
     table = open_table(file, Purpose(wanted + noise, labels, keeps_empty_rows=True))
     require_columns(wanted, table.names)
     used = list(dict.fromkeys(wanted + [name for name in noise if name in table.names]))
     for number, raw in enumerate(table.cells(range(len(table.names)))):
-        bands = posterior.predict(table.typed(raw[used]), prob)
+        bands = posterior.predict(table.typed(raw[used]), prob, groups=groups)
         added = list(bands.columns)
         while set(added) & set(table.names):
             added = [f"predicted_{name}" for name in added]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import click
@@ -11,6 +11,7 @@ from bayesreg.arguments import interval_ends
 from bayesreg.data.dataset import Model
 from bayesreg.errors import InputError, brief, suggestion
 from bayesreg.model import expression
+from bayesreg.model.formula import parse_formula
 from bayesreg.model.linear import Linear
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.priors import EVIDENCE, PRIORS
@@ -42,7 +43,7 @@ def _split(text: str) -> tuple[str | None, str]:
 def _by_name(option: str, texts: tuple[str, ...]) -> dict[str, Any]:
     values = {}
     for text in texts:
-        for name, value in map(_split, [text] if "(" in text else text.split(",")):
+        for name, value in map(_split, [text] if "(" in text or "[" in text else text.split(",")):
             if name is None or name in values:
                 raise InputError(f"{option} takes NAME=VALUE, once for each name, but got {brief(text)}.")
             values[name] = read_value(value)
@@ -83,14 +84,20 @@ model_options = _stacked(
     click.option("--coef", multiple=True, metavar="[NAME=]PRIOR", help='Such as "Normal(0, 2)". Flat by default.'),
     click.option("--intercept", metavar="PRIOR", help="The intercept's prior, or False. Flat by default."),
     click.option("--sigma", metavar="SCALE", help='A number, a prior such as "HalfNormal(1)", or evidence.'),
-    click.option("--group-sd", metavar="SCALE", help='The sd of a (1|g) term; "Flat()" for fixed effects.'),
+    click.option("--group-sd", metavar="SCALE", help='Every sd of the grouped terms; "Flat()" for fixed effects.'),
     click.option(
         "--start",
         multiple=True,
         metavar="NAME=VALUE",
         help="A parameter's start. Makes the model non-linear.",
     ),
-    click.option("--prior", "--priors", multiple=True, metavar="NAME=PRIOR", help="A non-linear parameter's prior."),
+    click.option(
+        "--prior",
+        "--priors",
+        multiple=True,
+        metavar="NAME=PRIOR",
+        help='Any parameter by its printed name, such as "g_cor=LKJ(2)"; or evidence, for all sds and correlations.',
+    ),
     click.option("--fixed", multiple=True, metavar="NAME=VALUE", help="A constant of a non-linear model."),
     click.option("--weights", metavar="COLUMN", help="Precision weights."),
     click.option("--noise-sd", metavar="COLUMN", help="Known noise sds."),
@@ -128,16 +135,31 @@ def data_file(path: str, given: dict[str, Any]) -> DataFile:
     )
 
 
-def build_model(given: dict[str, Any]) -> Model:
+def _is_a_curve(formula: str, priors: Collection[str], columns: Callable[[], Collection[str]]) -> bool:
+    """Whether a prior is for a name in the formula that is not a column, and so must be a curve's parameter."""
+    if not priors:
+        return False
+    try:
+        parsed = parse_formula(formula)
+    except InputError:
+        return "|" not in formula
+    in_formula = set(priors) & set(parsed.predictors)
+    return bool(in_formula) and not parsed.groups and not in_formula <= set(columns())
+
+
+def build_model(given: dict[str, Any], columns: Callable[[], Collection[str]]) -> Model:
+    """`columns` gives the names in the data, which are read only if they are needed to tell a curve from a line."""
     arguments = {key: given[key] for key in ("weights", "noise_sd", "missing")}
     arguments |= {key: read_value(given[key]) for key in ("sigma", "intercept", "group_sd") if given[key] is not None}
     if coef := given["coef"]:
         arguments["coef"] = (
             read_value(coef[0]) if len(coef) == 1 and _split(coef[0])[0] is None else _by_name("--coef", coef)
         )
+    if [text.strip().lower() for text in given["prior"]] == [EVIDENCE] and not given["start"] and not given["fixed"]:
+        return Linear(given["formula"], priors=EVIDENCE, **arguments)
     named = {key: _by_name(f"--{key}", given[key]) for key in ("start", "prior", "fixed")}
-    if not any(named.values()):
-        return Linear(given["formula"], **arguments)
+    if not named["start"] and not named["fixed"] and not _is_a_curve(given["formula"], named["prior"], columns):
+        return Linear(given["formula"], priors=named["prior"] or None, **arguments)
     if {"coef", "intercept", "group_sd"} & arguments.keys():
         raise InputError("--coef, --intercept and --group-sd are for linear models. Use --prior NAME=PRIOR.")
     return Nonlinear(given["formula"], start=named["start"], priors=named["prior"], fixed=named["fixed"], **arguments)

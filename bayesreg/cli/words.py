@@ -1,10 +1,14 @@
 """A fitted model and its priors, in sentences."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from bayesreg.api.posterior import Posterior
+from bayesreg.data.basis import FormulaBasis
 from bayesreg.errors import listing
 from bayesreg.model import priors
+from bayesreg.model.groups import INTERCEPT
+from bayesreg.model.layout import Grouping, Layout
 from bayesreg.model.linear import Linear
 
 
@@ -21,6 +25,8 @@ def _prior(prior: Any) -> str:
             return "has the prior 1/σ, which favours no unit of measurement"
         case priors.HalfFlat():
             return "has a flat prior on the positive numbers"
+        case priors.LKJ():
+            return f"has the prior {prior!r}"
         case priors.Uniform(lower, upper):
             return f"is equally likely, before the data, anywhere from {lower:g} to {upper:g}"
         case priors.Normal(mu, sd):
@@ -32,27 +38,38 @@ def _prior(prior: Any) -> str:
     return f"is positive, with the prior {priors.describe(prior)}"
 
 
+def _grouping(layout: Layout, grouping: Grouping) -> Iterator[str]:
+    design = grouping.design
+    effects = ["intercept" if column == INTERCEPT else f"slope in {column}" for column in design.columns]
+    yield f"Each of the {len(grouping.levels):,} levels of {design.name} has its own {' and '.join(effects)}."
+    if grouping.is_fixed:
+        yield "They are not pooled."
+        return
+    if grouping.centres.any():
+        yield "In the priors, a level's intercept is its value with those predictors at their means."
+    for name, effect in zip(design.sd_names, effects):
+        yield f"Between levels the {effect} is normal, with an sd that {_prior(layout.scales[name])}."
+    for covariance in design.covariances:
+        if covariance.pairs:
+            among = " and ".join(effects[covariance.span])
+            yield f"The correlation of the {among} {_prior(layout.correlations[covariance.pairs[0]])}."
+
+
 def model_in_words(posterior: Posterior) -> list[str]:
     model, basis = posterior.model, posterior._origin.basis
-    resolved: Any = posterior._route.model
+    layout = posterior._route.model
     if isinstance(model, Linear):
         terms = listing(dict.fromkeys(basis.terms), 12)
         lines = [f"{basis.response} is {f'linear in {terms}' if terms else 'a constant'}, plus normal noise."]
+        if isinstance(basis, FormulaBasis):
+            lines += [f"{offset.label} is added, with no coefficient." for offset in basis.formula.offsets]
         lines += [f"The intercept {_prior(model.intercept)}."] * (model.intercept is not False)
-        if isinstance(model.coef, dict):
-            lines += [f"Each coefficient of {key} {_prior(prior)}." for key, prior in model.coef.items()]
-            lines.append("Any other coefficient has a flat prior.")
-        elif terms:
-            lines.append(f"Each coefficient {_prior(model.coef)}.")
-        if basis.group:
-            pooling = (
-                f"These are normal, with an sd that {_prior(resolved.scales[resolved.group_scale])}."
-                if resolved.group_scale
-                else "They are not pooled."
-            )
+        lines += [f"Each coefficient of {key} {_prior(prior)}." for key, prior in model.named_coefficients]
+        if terms:
             lines.append(
-                f"Each of the {len(resolved.levels):,} levels of {basis.group} has its own intercept. {pooling}"
+                f"{'Any other' if model.named_coefficients else 'Each'} coefficient {_prior(model.other_coefficients)}."
             )
+        lines += [line for grouping in layout.groupings for line in _grouping(layout, grouping)]
     else:
         lines = [f"{basis.response} follows the curve above, plus normal noise."]
         lines += [f"{name} {_prior(model.prior(name))}." for name in model.parameters]

@@ -95,7 +95,7 @@ class ArrayBasis:
 
     names: Any
     response: str = "y"
-    group = None
+    groups = ()
     notes = ()
 
     @cached_property

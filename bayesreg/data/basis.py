@@ -1,7 +1,6 @@
 """A formula with all that it learned from the training rows, as plain data."""
 
-import itertools
-import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data import transforms
-from bayesreg.data.coding import Coding, coding, full_rank_pieces
-from bayesreg.data.columns import DATE, TEXT, Columns, Labels, as_labels, level_key, read_columns, rows_in_use
-from bayesreg.data.rows import Rows, precision_weights
+from bayesreg.data.coding import Coding, Evaluated, Product, coding, column_names, fill_columns, full_rank_pieces
+from bayesreg.data.columns import DATE, TEXT, Columns, Labels, as_labels, combined, level_key, read_columns, rows_in_use
+from bayesreg.data.rows import GroupRows, Rows, precision_weights
 from bayesreg.errors import InputError, listing, locate
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
-from bayesreg.model.factors import MAX_COLUMNS, TRANSFORMS, Factor, options
+from bayesreg.model.factors import MAX_COLUMNS, TRANSFORMS, Factor, Term, options
 from bayesreg.model.formula import Formula, curve_formula, parse_formula
 from bayesreg.model.functions import NUMPY
+from bayesreg.model.groups import GroupDesign, GroupTerm, by_factor, group_designs
 from bayesreg.names import quote
 
 # No formula can name this column, since names lose the spaces at their ends.
@@ -53,16 +53,18 @@ class FormulaBasis:
         def bound(factor: Factor) -> Factor:
             return factor._replace(node=expression.substitute(factor.node, {Node("pi"): expression.name("pi")}))
 
-        terms = tuple(tuple(map(bound, term)) for term in formula.terms)
-        return replace(formula, response=bound(formula.response), terms=terms)
+        return formula.with_factors(bound)
+
+    def with_groups(self, names: Collection[str]) -> "FormulaBasis":
+        """For predictions: a basis that needs and makes only these grouping factors."""
+        kept = {frozenset(design.by) for design in self.groups if design.name in names}
+        reduced = replace(self)
+        reduced.formula = replace(self.formula, groups=tuple(g for g in self.formula.groups if frozenset(g.by) in kept))
+        return reduced
 
     @property
     def response(self) -> str:
         return self.formula.response.label
-
-    @property
-    def group(self) -> str | None:
-        return self.formula.group.label if self.formula.group else None
 
     @property
     def predictors(self) -> list[str]:
@@ -174,14 +176,10 @@ class FormulaBasis:
         make = partial(transforms.apply, factor.node.op, options(factor.node), state, probe)
         return Coding([f"[{key}]" for key in transforms.explained(factor.label, make)][reduced:])
 
-    @cached_property
-    def _products(self) -> list[tuple[str, list[tuple[Factor, Coding]]]]:
-        """Each run of columns: its term, and the coded factors that multiply to make it."""
-        factors = {factor.label: factor for factor in self.formula.factors}
-        if self.inputs is not None:
-            return [(label, [(factor, Coding([""]))]) for label, factor in factors.items()]
-        for label, levels in self.levels.items():
-            if len(levels) > MAX_COLUMNS:
+    def _products_of(self, terms: Sequence[Term], intercept: bool) -> list[Product]:
+        factors = {factor.label: factor for term in terms for factor in term}
+        for label in factors.keys() & self.levels.keys():
+            if len(levels := self.levels[label]) > MAX_COLUMNS:
                 column = quote(expression.names_in(factors[label].node)[0])
                 raise InputError(
                     f"{label!r} has {len(levels):,} levels, and a design may have {MAX_COLUMNS:,} columns. "
@@ -190,39 +188,40 @@ class FormulaBasis:
         spanning = set(self.levels) | {
             label for label, f in factors.items() if f.node.op == "bs" and options(f.node)["include_intercept"]
         }
-        terms = [[factor.label for factor in term] for term in self.formula.terms]
+        labels = [[factor.label for factor in term] for term in terms]
         products = [
-            (
-                ":".join(term),
-                [(factors[label], self._coding(factors[label], cut)) for label, cut in piece.items()],
+            Product(
+                ":".join(term), [(factors[label], self._coding(factors[label], cut)) for label, cut in piece.items()]
             )
-            for term, pieces in zip(terms, full_rank_pieces(terms, spanning, self.intercept))
+            for term, pieces in zip(labels, full_rank_pieces(labels, spanning, intercept))
             for piece in pieces
         ]
-        width = sum(math.prod(len(code.suffixes) for _, code in parts) for _, parts in products)
-        if width > MAX_COLUMNS:
+        if (width := sum(product.width for product in products)) > MAX_COLUMNS:
             raise InputError(f"The formula makes {width:,} columns, and the limit is {MAX_COLUMNS:,}.")
         return products
 
     @cached_property
-    def _names(self) -> list[tuple[str, str]]:
-        names = [
-            (":".join(reversed(combination)), term)
-            for term, parts in self._products
-            for combination in itertools.product(*([f.label + s for s in c.suffixes] for f, c in parts[::-1]))
-        ]
-        if len(dict(names)) < len(names):
-            repeated = pd.Index([name for name, _ in names])
-            raise InputError(f"Two columns of the design are named {repeated[repeated.duplicated()][0]!r}.")
-        return names
+    def _products(self) -> list[Product]:
+        if self.inputs is not None:
+            return [Product(factor.label, [(factor, Coding([""]))]) for factor in self.formula.factors]
+        return self._products_of(self.formula.terms, self.intercept)
+
+    @cached_property
+    def _group_products(self) -> dict[GroupTerm, list[Product]]:
+        return {group: self._products_of(group.terms, group.intercept) for group in self.formula.groups}
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self._names) if self.inputs is None else tuple(self.inputs)
+        return column_names(self._products) if self.inputs is None else tuple(self.inputs)
 
     @cached_property
     def terms(self) -> tuple[str, ...]:
-        return tuple(term for _, term in self._names)
+        """The term that each column comes from."""
+        return tuple(product.term for product in self._products for _ in range(product.width))
+
+    @cached_property
+    def groups(self) -> tuple[GroupDesign, ...]:
+        return group_designs(self.formula.groups, lambda group: column_names(self._group_products[group]))
 
     def _codes(self, factor: Factor, columns: Columns, unseen_hint: str) -> np.ndarray:
         labels, levels = self.labels(factor, columns), self.levels[factor.label]
@@ -236,6 +235,17 @@ class FormulaBasis:
             )
         return codes
 
+    def _group_rows(self, columns: Columns, evaluated: dict[str, Evaluated]) -> dict[str, GroupRows]:
+        found = {}
+        for design, terms in zip(self.groups, by_factor(self.formula.groups)):
+            Z = np.ones((len(columns.index), len(design.columns)), order="F")
+            products = [product for term in terms for product in self._group_products[term]]
+            fill_columns(Z[:, 1:] if design.has_intercept else Z, products, evaluated, self.levels)
+            found[design.name] = GroupRows(
+                combined([columns.labels[name] for name in design.by]), Z, design.has_intercept
+            )
+        return found
+
     def rows(self, columns: Columns, fitting: bool = True, unseen_hint: str = "") -> Rows:
         """The design of these columns; with the response and the weights if `fitting`."""
         n = len(columns.index)
@@ -243,30 +253,18 @@ class FormulaBasis:
         evaluated = {
             f.label: self._codes(f, columns, unseen_hint) if f.label in self.levels else self._evaluate(f.node, columns)
             for f in self.formula.factors
+            if f not in self.formula.offsets
         }
-        slots = iter(X.T)
-        for _, parts in self._products:
-            blocks = []
-            for factor, code in parts[::-1]:
-                values = evaluated[factor.label]
-                if factor.label in self.levels:
-                    blocks.append(code.columns(values, len(self.levels[factor.label])))
-                else:
-                    blocks.append(
-                        list(values.values())[-len(code.suffixes) :] if isinstance(values, dict) else [values]
-                    )
-            for combination in itertools.product(*blocks):
-                slot = next(slots)
-                slot[:] = combination[-1]
-                for values in combination[-2::-1]:
-                    slot *= values
+        fill_columns(X, self._products, evaluated, self.levels)
         y = self.numbers(self.formula.response.node, columns) if fitting else np.broadcast_to(0.0, n)
-        weights = given_noise = None
+        weights = given_noise = offset = None
         if self.noise and fitting:
             given_noise = columns.values[self.noise[1]]
             weights = precision_weights(self.noise[0], given_noise, columns.index)
-        groups = columns.labels[self.group].in_use() if self.group else None
-        return Rows(X, y, weights, groups, columns.index, columns.kept, given_noise)
+        if self.formula.offsets:
+            offset = np.sum([self.numbers(factor.node, columns) for factor in self.formula.offsets], axis=0)
+        groups = self._group_rows(columns, evaluated)
+        return Rows(X, y, weights, groups, columns.index, columns.kept, given_noise, offset)
 
 
 def _outside_units(node: Node) -> set[str]:

@@ -1,16 +1,21 @@
 """How categories become columns, and which level each term drops to keep the design of full rank."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.data.columns import level_key
-from bayesreg.model.factors import CONTRASTS
+from bayesreg.errors import InputError
+from bayesreg.model.factors import CONTRASTS, Factor
 
 # A product of factors by label, each with whether it drops a level.
 type Piece = dict[str, bool]
+# A factor's values in some rows: numbers, a category's codes, or several columns of numbers.
+type Evaluated = np.ndarray | dict[Any, np.ndarray]
 
 
 class Coding(NamedTuple):
@@ -23,6 +28,51 @@ class Coding(NamedTuple):
         if self.matrix is None:
             return [codes == level for level in range(n_levels - len(self.suffixes), n_levels)]
         return list(self.matrix.T[:, codes])
+
+
+class Product(NamedTuple):
+    """A run of a design's columns: its term, and the coded factors that multiply to make it."""
+
+    term: str
+    parts: list[tuple[Factor, Coding]]
+
+    @property
+    def width(self) -> int:
+        return math.prod(len(code.suffixes) for _, code in self.parts)
+
+
+def column_names(products: Iterable[Product]) -> tuple[str, ...]:
+    names = tuple(
+        ":".join(reversed(combination))
+        for _, parts in products
+        for combination in itertools.product(*([f.label + s for s in c.suffixes] for f, c in parts[::-1]))
+    )
+    if len(set(names)) < len(names):
+        repeated = pd.Index(names)
+        raise InputError(f"Two columns of the design are named {repeated[repeated.duplicated()][0]!r}.")
+    return names
+
+
+def fill_columns(
+    matrix: np.ndarray, products: Iterable[Product], evaluated: Mapping[str, Evaluated], levels: Mapping[str, list[Any]]
+) -> None:
+    """Write the products into the matrix. `evaluated` and the categories' `levels` go by the factors' labels."""
+    slots = iter(matrix.T)
+    for _, parts in products:
+        blocks = []
+        for factor, code in parts[::-1]:
+            values = evaluated[factor.label]
+            if isinstance(values, dict):
+                blocks.append(list(values.values())[-len(code.suffixes) :])
+            elif factor.label in levels:
+                blocks.append(code.columns(values, len(levels[factor.label])))
+            else:
+                blocks.append([values])
+        for combination in itertools.product(*blocks):
+            slot = next(slots)
+            slot[:] = combination[-1]
+            for values in combination[-2::-1]:
+                slot *= values
 
 
 def coding(levels: Sequence[Any], contrasts: Any, reduced: bool) -> Coding:

@@ -1,13 +1,14 @@
 """The columns of one chunk as checked arrays: numbers, dates as days, and categories."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.errors import InputError, listing, locate
+from bayesreg.model.groups import level_text
 from bayesreg.names import normal_text, quote
 from bayesreg.reading.cells import is_missing, label_number
 from bayesreg.reading.column import Column, Conventions, as_categories
@@ -28,6 +29,8 @@ class Labels(NamedTuple):
     def in_use(self) -> "Labels":
         """Without the levels that no row has."""
         used = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        if used.all():
+            return self
         codes = np.append(np.cumsum(used) - 1, -1)[self.codes]
         return Labels(codes, [level for level, keep in zip(self.levels, used) if keep], self.declared)
 
@@ -39,10 +42,28 @@ class Labels(NamedTuple):
         return np.array([position.get(level_key(own), -1) for own in as_fitted(self.levels, levels)] + [-1])[self.codes]
 
 
+def combined(parts: Sequence[Labels]) -> Labels:
+    """The combinations of some categories that occur, as tuples. No row may be missing."""
+    if len(parts) == 1:
+        return parts[0].in_use()
+    codes = parts[0].codes
+    for part in parts[1:]:
+        codes = pd.factorize(codes * len(part.levels) + part.codes)[0]
+    first_rows = np.unique(codes, return_index=True)[1]
+    return Labels(codes, list(zip(*([part.levels[code] for code in part.codes[first_rows]] for part in parts))))
+
+
+def _by_column(read: Callable[..., Sequence[Any]], *tuples: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """Apply a rule for one column's labels to each column of a factor such as a:b."""
+    return list(zip(*(read(*columns) for columns in zip(*(zip(*own) for own in tuples)))))
+
+
 def as_fitted(labels: Sequence[Any], fitted: Sequence[Any]) -> Sequence[Any]:
     """New labels, read as the fitted ones were: as numbers if those were numbers, and otherwise as they are spelt."""
     if all(isinstance(level, str) for level in fitted):
         return labels
+    if isinstance(fitted[0], tuple):
+        return _by_column(as_fitted, labels, fitted)
     spelt = {level for level in fitted if isinstance(level, str)}
     numbers = (label_number(label) if isinstance(label, str) and label not in spelt else None for label in labels)
     return [label if number is None else number for label, number in zip(labels, numbers)]
@@ -51,21 +72,40 @@ def as_fitted(labels: Sequence[Any], fitted: Sequence[Any]) -> Sequence[Any]:
 def settled(labels: Iterable[Any]) -> list[Any]:
     """A file's labels as numbers, unless a word or two spellings of one number show that they are text."""
     labels = list(labels)
+    if labels and isinstance(labels[0], tuple):
+        return _by_column(settled, labels)
     numbers = list(map(label_number, labels))
-    return list(map(level_key, labels)) if None in numbers or len(set(numbers)) < len(numbers) else numbers
+    is_text = None in numbers or len(set(numbers)) < len(set(labels))
+    return list(map(level_key, labels)) if is_text else numbers
 
 
 def level_key(level: Any) -> str:
     """One key for 1, 1.0 and "1", which is how a level differs between a frame and a file."""
+    if isinstance(level, tuple):
+        return repr(tuple(map(level_key, level)))
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def _rank(level: Any) -> tuple[Any, ...]:
+    """Numbers come before text."""
+    return tuple(map(_rank, level)) if isinstance(level, tuple) else (isinstance(level, str), level)
+
+
+def level_order(levels: Sequence[Any]) -> list[int]:
+    """The positions of distinct levels, from the first in sorted order to the last."""
+    is_alike = set(map(type, levels)) in ({int}, {str})
+    ranks = levels if is_alike else list(map(_rank, levels))
+    return sorted(range(len(levels)), key=ranks.__getitem__)
 
 
 def sorted_levels(levels: Iterable[Any]) -> list[Any]:
     distinct = list({level_key(level): level for level in levels}.values())
-    return sorted(distinct, key=lambda level: (1, 0, level) if isinstance(level, str) else (0, level, ""))
+    return [distinct[at] for at in level_order(distinct)]
 
 
 def _loose_spelling(level: object) -> str:
+    if isinstance(level, tuple):
+        return repr(tuple(map(_loose_spelling, level)))
     text = "".join(str(level).casefold().split())
     number = label_number(text.lstrip("0") if text.isdigit() else text)
     return text if number is None else str(number)
@@ -81,8 +121,9 @@ def require_no_misspelt_group(group: str, given: Sequence[Any], known: Sequence[
         alike.setdefault(_loose_spelling(level), []).append(level)
     for level in new:
         if len(near := alike.get(_loose_spelling(level), [])) == 1:
+            given_as, meant = (level_text(own) if isinstance(own, tuple) else own for own in (level, near[0]))
             raise InputError(
-                f"{group!r} has the level {level!r}, which the fit does not know. Did you mean {near[0]!r}? "
+                f"{group!r} has the level {given_as!r}, which the fit does not know. Did you mean {meant!r}? "
                 "Spell it as it was fitted or, if it is a new group, give it a name that differs by more."
             )
 
@@ -106,7 +147,7 @@ def as_labels(column: Any, name: str) -> Labels:
     if column.dtype.kind in "OSUT":
         return _labels_of(as_categories(pd.Series(column, name=name), missing=[""]), declared=False)
     codes, distinct = pd.factorize(column)
-    return Labels(codes, [_plain(level) for level in distinct.tolist()])
+    return Labels(codes, distinct.tolist() if column.dtype.kind in "iu" else list(map(_plain, distinct.tolist())))
 
 
 def _days(values: Any) -> np.ndarray:

@@ -135,10 +135,11 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
     wanted, labels = basis.columns_in_use(fitting=True)
     nodes = (node for f in [formula.response, *formula.factors] for node in expression.walk(f.node))
     has_pi = basis.inputs is None and "pi" in basis.text and any(node.op == "pi" for node in nodes)
-    groups = [basis.group] if basis.group and not formula.group_is_verbatim else []
+    groups = [name for name in formula.group_columns if name not in formula.verbatim]
     source = open_source(data, Purpose([*wanted, "pi"] if has_pi else wanted, labels, groups, formula.has_dot))
     if not basis.kinds and (formula.has_dot or (has_pi and "pi" in source.names)):
-        taken = {*expression.names_in(formula.response.node), basis.group, *(basis.noise or [])[1:]}
+        spoken_for = [name for f in (formula.response, *formula.offsets) for name in expression.names_in(f.node)]
+        taken = {*spoken_for, *formula.group_columns, *(basis.noise or [])[1:]}
         others = [name for name in source.names if name not in taken] if formula.has_dot else None
         basis = FormulaBasis(basis.text, basis.intercept, others, None, basis.noise, "pi" in source.names)
     needed = [name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE]
@@ -179,7 +180,8 @@ def open_dataset(
     file = source.file
     if known is None:
         response = basis.formula.response
-        numeric = (basis.noise or [])[1:] + expression.names_in(response.node) * (response.node.op == "name")
+        plain = [factor.node.args[0] for factor in (response, *basis.formula.offsets) if factor.node.op == "name"]
+        numeric = (basis.noise or [])[1:] + plain
         basis.kinds = dict.fromkeys(numeric, NUMBER) | dict.fromkeys(_truth_columns(basis), TRUTH)
     if in_memory and source.n_rows is None:
         held = source.whole([name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE])

@@ -1,8 +1,8 @@
 """The design matrix of some rows, which is all that the two sides are given of the data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,20 +12,36 @@ from bayesreg.errors import InputError, locate
 from bayesreg.model.noise import RowValues
 
 
+class GroupRows(NamedTuple):
+    """One grouping factor: each row's level, and its values of the columns whose effects vary between levels.
+
+    An intercept is a first column of ones.
+    """
+
+    labels: Labels
+    Z: np.ndarray
+    has_intercept: bool
+
+    def take(self, rows: Any) -> "GroupRows":
+        return GroupRows(self.labels.take(rows), self.Z[rows], self.has_intercept)
+
+
 @dataclass(slots=True)
 class Rows:
     """`X` has no intercept column. `kept` marks these rows among the input's, if some were left out.
 
     `weights` are precisions. `given_noise` holds the user's own weights or noise sds, from which they were made.
+    In rows to predict, a factor that is absent from `groups` has its effects at zero.
     """
 
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray | None = None
-    groups: Labels | None = None
+    groups: dict[str, GroupRows] = field(default_factory=dict)
     index: pd.Index | None = None
     kept: np.ndarray | None = None
     given_noise: np.ndarray | None = None
+    offset: np.ndarray | None = None
     # Arrays are checked for NaN only if their cross-products are not finite, which saves a pass.
     check_finite: Callable[[], Any] | None = None
 
@@ -40,9 +56,13 @@ class Rows:
     def labels(self) -> pd.Index:
         return pd.RangeIndex(len(self.X)) if self.index is None else self.index
 
-    def coded_by(self, levels: Any) -> "Rows":
-        """With the groups looked up once among a fit's levels, so that each block of rows need not be."""
-        return self if self.groups is None else replace(self, groups=Labels(self.groups.codes_among(levels), levels))
+    def coded_by(self, levels: Mapping[str, Any]) -> "Rows":
+        """With each row's groups as positions among a fit's levels, or −1, so that blocks need not look them up."""
+        groups = {
+            name: own._replace(labels=Labels(own.labels.codes_among(levels[name]), levels[name]))
+            for name, own in self.groups.items()
+        }
+        return replace(self, groups=groups) if groups else self
 
     def take(self, rows: Any) -> "Rows":
         return replace(
@@ -50,10 +70,11 @@ class Rows:
             X=self.X[rows],
             y=self.y[rows],
             weights=None if self.weights is None else self.weights[rows],
-            groups=None if self.groups is None else self.groups.take(rows),
+            groups={name: own.take(rows) for name, own in self.groups.items()},
             index=None if self.index is None else self.index[rows],
             kept=None,
             given_noise=None if self.given_noise is None else self.given_noise[rows],
+            offset=None if self.offset is None else self.offset[rows],
         )
 
 

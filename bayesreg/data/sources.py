@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -146,32 +146,6 @@ class InMemory(Source):
         return self.frame
 
 
-class Vectors(InMemory):
-    """A dict of plain numeric arrays, read as it is: making a frame would take longer than a small fit."""
-
-    def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
-        self.columns, self.names = columns, list(columns)
-        self.n_rows = len(columns[self.names[0]])
-        self.index = pd.RangeIndex.from_range(range(self.n_rows))
-
-    @staticmethod
-    def suits(data: Any) -> bool:
-        if type(data) is not dict or not all(type(column) is np.ndarray for column in data.values()):
-            return False
-        is_plain = all(c.ndim == 1 and c.dtype.kind in "fiub" and normal_text(k) == k for k, c in data.items())
-        return is_plain and len(set(map(len, data.values()))) == 1
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self.columns[name]
-
-    @cached_property
-    def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.columns, copy=False)
-
-    def sample(self, columns: list[str]) -> Any:
-        return self
-
-
 class Chunks(Source):
     """Frames in sequence. `start(columns)` begins the sequence again."""
 
@@ -265,8 +239,6 @@ def _file_source(data: Any, purpose: Purpose) -> Source:
 
 def open_source(data: Any, purpose: Purpose) -> Source:
     """Open any table."""
-    if Vectors.suits(data):
-        return Vectors(data)
     if is_frame(data):
         return InMemory(as_frame(data, () if purpose.uses_every_column else purpose.wanted))
     if is_file(data):

@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.linear.components import Components
-from bayesreg.direct.linear.summary import Summary
+from bayesreg.direct.solvers.components import Components
+from bayesreg.direct.solvers.summary import Summary
 from bayesreg.errors import InputError
 from bayesreg.optimise.objective import Objective
 
@@ -20,21 +20,22 @@ def _noise_sd(n: int, sigma: float | None, size: float) -> Callable[[float], flo
 
 def _compressed(summary: Summary, lead: int) -> np.ndarray:
     """A few rows of [1 X y] with the same weighted cross-products as all of them."""
-    means = np.sqrt(summary.totals[0]) * np.concatenate([[1.0] * lead, summary.shift + summary.means[0]])
-    return np.vstack([means, np.pad(summary.factor, ((0, 0), (lead, 0)))])
+    rows = summary.pooled_rows()
+    rows[0, 1:] += rows[0, 0] * summary.shift
+    return rows[:, 1 - lead :]
 
 
 def linear_objective(given: Components, rows: Rows, sigma: float) -> Objective:
     """The scales, and so each λ, are held where `given` has them."""
     form, n = given.form, len(rows)
-    if form.model.group is not None:
-        raise InputError("A descent cannot fit a (1|g) term. Leave via out, or write C(g).")
-    data, penalty = _compressed(form.summary, form.lead), np.zeros((0, len(form.origin) + 1))
+    if form.model.groupings:
+        raise InputError("A descent cannot fit a grouped term such as (1|g). Leave via out, or write C(g).")
+    data, penalty = _compressed(form.summary, form.first_slope), np.zeros((0, len(form.baseline.coef) + 1))
     for block in form.blocks:
         inverse = np.diag(1 / block.root) if block.root.ndim == 1 else np.linalg.inv(block.root)
         extra = np.zeros((len(inverse), penalty.shape[1]))
-        extra[:, block.columns], extra[:, -1] = inverse, inverse @ form.origin[block.columns]
-        penalty = np.vstack([penalty, extra * math.sqrt(block.penalty(given.point))])
+        extra[:, block.columns], extra[:, -1] = inverse, inverse @ form.baseline.coef[block.columns]
+        penalty = np.vstack([penalty, extra * math.sqrt(block.penalty(given.theta))])
     every = np.vstack([data, penalty])
     design, target = np.ascontiguousarray(every[:, :-1]), every[:, -1]
 
@@ -42,10 +43,11 @@ def linear_objective(given: Components, rows: Rows, sigma: float) -> Objective:
         if batch is None:
             return (design @ coef - target) @ design
         X = rows.X[batch]
-        errors = X @ coef[form.lead :] + (coef[0] if form.lead else 0) - rows.y[batch]
+        errors = X @ coef[form.first_slope :] + (coef[0] if form.first_slope else 0) - rows.y[batch]
+        errors += 0 if rows.offset is None else rows.offset[batch]
         errors *= 1 if rows.weights is None else rows.weights[batch]
         share = (penalty[:, :-1] @ coef - penalty[:, -1]) @ penalty[:, :-1] * (len(batch) / n)
-        return np.concatenate([[errors.sum()] * form.lead, errors @ X]) + share
+        return np.concatenate([[errors.sum()] * form.first_slope, errors @ X]) + share
 
     def loss(coef: np.ndarray) -> float:
         return float(np.sum((design @ coef - target) ** 2) / 2)

@@ -1,7 +1,7 @@
-"""Exact one-dimensional distributions: mixtures of normals, Student's t, and those of the scales."""
+"""One-dimensional distributions: mixtures of normals, Student's t, those of the scales, and weighted points."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -207,3 +207,44 @@ class GriddedScale:
     def cdf(self, values: np.ndarray) -> np.ndarray:
         logs = np.log(np.maximum(values[0], 1e-300))
         return np.clip([[self._curve(None, logs[at : at + 1])[0][0] for at in range(len(logs))]], 0, 1)
+
+
+@dataclass
+class WeightedMarginals:
+    """One row of `values` for each quantity. Between draws, the CDF is linear.
+
+    Moments exist below `order`. One that does not is infinite for a quantity that `is_positive`.
+    """
+
+    values: np.ndarray
+    weights: np.ndarray
+    order: Any = math.inf
+    is_positive: bool = False
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        mean = self.values @ self.weights
+        with np.errstate(over="ignore"):
+            sd = np.sqrt((self.values - mean[:, None]) ** 2 @ self.weights)
+        mean, sd = with_moments(mean, sd, self.order)
+        return (
+            (np.nan_to_num(mean, nan=np.inf), np.nan_to_num(sd, nan=np.inf, posinf=np.inf))
+            if self.is_positive
+            else (mean, sd)
+        )
+
+    def _steps(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for values in self.values:
+            order = np.argsort(values)
+            yield values[order], np.cumsum(self.weights[order]) - self.weights[order] / 2
+
+    def quantiles(self, probs: Sequence[float]) -> np.ndarray:
+        return np.reshape(
+            [np.interp(probs, below, values) for values, below in self._steps()],
+            (len(self.values), len(probs)),
+        )
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        return np.reshape([np.interp(x, *steps, 0, 1) for x, steps in zip(values, self._steps())], values.shape)

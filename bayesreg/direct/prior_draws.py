@@ -1,56 +1,64 @@
 """Draws from the prior, for seeing what it says before the data speak."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
+from bayesreg.direct.linear.space import correlated, theta_at
+from bayesreg.direct.priors import density
+from bayesreg.direct.terms import correlations, groups
+from bayesreg.direct.theta import Values
 from bayesreg.errors import InputError
-from bayesreg.model import priors
-from bayesreg.model.resolved import Resolved, ResolvedCurve, ResolvedLinear
+from bayesreg.model.layout import CurveLayout, LinearLayout
+from bayesreg.model.priors import LKJ, Flat, Prior
 
 
-def _draw(name: str, prior: Any, n: int, rng: np.random.Generator) -> np.ndarray:
-    match prior:
-        case float():
-            return np.full(n, prior)
-        case priors.Normal(mu, sd):
-            return rng.normal(mu, sd, n)
-        case priors.Uniform(lower, upper):
-            return rng.uniform(lower, upper, n)
-        case priors.HalfNormal(scale):
-            return scale * np.abs(rng.standard_normal(n))
-        case priors.HalfCauchy(scale) | priors.HalfStudentT(_, scale):
-            return scale * np.abs(rng.standard_t(getattr(prior, "nu", 1), n))
-        case priors.Exponential(rate):
-            return rng.exponential(1 / rate, n)
-        case priors.LogNormal(mu, sd):
-            return rng.lognormal(mu, sd, n)
-        case priors.InvGammaVariance(a, b):
-            return np.sqrt(b / rng.gamma(a, size=n))
-    raise InputError(f"There is no drawing from the improper prior {prior!r} on {name!r}. Give it a proper one.")
+def _draw(name: str, prior: Prior, n: int, rng: np.random.Generator) -> np.ndarray:
+    if (draws := density(prior).draw(n, rng)) is None:
+        raise InputError(f"There is no drawing from the improper prior {prior!r} on {name!r}. Give it a proper one.")
+    return draws
 
 
-def prior_draws(model: Resolved, chosen: dict[str, float], n: int, rng: np.random.Generator) -> np.ndarray:
-    """One draw in each row. An improper σ that the regression function does not depend on is NaN."""
-    needs_sigma = any(block.relative for block in getattr(model, "blocks", ()))
-    scales = {
-        name: _draw(name, scale, n, rng)
-        if name != "sigma" or needs_sigma or getattr(scale, "proper", True)
-        else np.full(n, np.nan)
-        for name, scale in (model.scales | chosen).items()
+def _scales(
+    model: LinearLayout | CurveLayout, needs_sigma: bool, n: int, rng: np.random.Generator
+) -> dict[str, Values]:
+    return {
+        name: _draw(name, prior, n, rng) if name != "sigma" or needs_sigma or prior.proper else np.full(n, np.nan)
+        for name, prior in model.unknown_scales.items()
     }
-    if isinstance(model, ResolvedCurve):
-        values = [_draw(name, prior, n, rng) for name, prior in zip(model.names, model.priors)]
-    else:
-        assert isinstance(model, ResolvedLinear)
-        for name in [model.names[column] for column in model.flat_columns] + [str(model.group)] * model.fixed_effects:
-            _draw(name, priors.Flat(), n, rng)
-        values = [np.empty((n, len(model.names)))]
-        for block in model.blocks:
-            white = rng.standard_normal((n, len(block.columns)))
-            factor = scales.get(block.scale or "", np.ones(n)) * (scales["sigma"] if block.relative else 1)
-            coloured = white * block.sd if block.cov is None else white @ np.linalg.cholesky(block.cov).T
-            values[0][:, block.columns] = block.mean + factor[:, None] * coloured
-        if model.group_scale:
-            values.append(scales[model.group_scale][:, None] * rng.standard_normal((n, len(model.levels))))
-    return np.column_stack([*values, *(scales[name] for name in model.reported_scales)])
+
+
+def _linear_draws(model: LinearLayout, chosen: Mapping[str, float], n: int, rng: np.random.Generator) -> np.ndarray:
+    flat = [model.names[column] for column in model.flat_columns] + [
+        own.name for own in model.groupings if own.is_fixed
+    ]
+    unknown = _scales(model, any(block.relative for block in model.blocks), n, rng)
+    for name in flat:
+        _draw(name, Flat(), n, rng)
+    for own in correlated(model):
+        if isinstance(prior := model.correlations[own.pairs[0]], LKJ):
+            size = len(own.sds)
+            root = correlations.root_at(correlations.lkj_draws(prior.eta, size, n, rng), size)
+            unknown |= {
+                name: np.vecdot(root[:, i], root[:, j]) for name, (j, i) in zip(own.pairs, correlations.pairs_of(size))
+            }
+    theta, coef = theta_at(model.conditioned(chosen), unknown), np.empty((n, len(model.names)))
+    printed = {name: np.broadcast_to(own, n) for name, own in groups.theta_values(model, theta, printed=True).items()}
+    for block in model.blocks:
+        white = rng.standard_normal((n, len(block.columns)))
+        factor = (printed[block.scale] if block.scale else np.ones(n)) * (printed["sigma"] if block.relative else 1)
+        coloured = white * block.sd if block.cov is None else white @ np.linalg.cholesky(block.cov).T
+        coef[:, block.columns] = block.mean + factor[:, None] * coloured
+    effects = [groups.prior_effects(grouping, theta, n, rng).reshape(n, -1) for grouping in model.groupings]
+    return np.column_stack([coef, *effects, *(printed[name] for name in model.theta_names)])
+
+
+def prior_draws(
+    model: LinearLayout | CurveLayout, chosen: Mapping[str, float], n: int, rng: np.random.Generator
+) -> np.ndarray:
+    """One draw in each row. An improper σ that the regression function does not depend on is NaN."""
+    if isinstance(model, LinearLayout):
+        return _linear_draws(model, chosen, n, rng)
+    scales = _scales(model, False, n, rng)
+    values = [_draw(name, prior, n, rng) for name, prior in zip(model.names, model.priors)]
+    return np.column_stack([*values, *scales.values()])

@@ -41,6 +41,9 @@ class Factor(NamedTuple):
     node: Node
 
 
+type Term = tuple[Factor, ...]
+
+
 def options(node: Node) -> dict[str, Any]:
     """The options of a call to a transform, by name, with the defaults filled in."""
     defaults = TRANSFORMS[node.op]

@@ -1,48 +1,62 @@
-"""Formulaic's term algebra, plus `(1|g)`, with each limit checked before anything is expanded."""
+"""Formulaic's term algebra, plus grouped terms and offsets, with each limit checked before anything is expanded."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from bayesreg.errors import InputError, brief
 from bayesreg.model import expression
 from bayesreg.model.expression import QUOTED, WORD
-from bayesreg.model.factors import MAX_COLUMNS, Factor, code_factor, column_factor
+from bayesreg.model.factors import MAX_COLUMNS, Factor, Term, code_factor, column_factor
+from bayesreg.model.groups import MAX_THETA, GroupTerm, require_within_limit
 from bayesreg.names import normal_text
 
 MAX_INTERACTION = 12
 MAX_BRACKETS = 50
 
-_PRECEDENCE = {"|": 0, "+": 1, "-": 1, "*": 2, "/": 2, "%in%": 2, ":": 3, "**": 4, "^": 4}
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "%in%": 2, ":": 3, "**": 4, "^": 4}
 
 
-type Term = tuple[Factor, ...]
 type Terms = dict[frozenset[str], Term]
+
+
+class Offset(NamedTuple):
+    factor: Factor
+
+
+type Token = str | Factor | Offset
 
 
 @dataclass(frozen=True)
 class Formula:
     """A parsed formula. `terms` leaves out the intercept, and `has_dot` means that `.` awaits a table.
 
-    `group_is_verbatim` is for (1|C(g)), whose labels are taken as they are spelt.
+    `verbatim` holds the grouping columns that are written as in (1|C(g)), whose labels are taken as they are spelt.
     """
 
     response: Factor
     terms: tuple[Term, ...]
     intercept: bool
-    group: Factor | None = None
+    groups: tuple[GroupTerm, ...] = ()
+    offsets: tuple[Factor, ...] = ()
     has_dot: bool = False
-    group_is_verbatim: bool = False
+    verbatim: frozenset[str] = frozenset()
 
     @cached_property
     def factors(self) -> list[Factor]:
-        return list({factor.label: factor for term in self.terms for factor in term}.values())
+        """All on the right side but the grouping columns."""
+        terms = [*self.terms, *(term for group in self.groups for term in group.terms), self.offsets]
+        return list({factor.label: factor for term in terms for factor in term}.values())
+
+    @cached_property
+    def group_columns(self) -> list[str]:
+        return list(dict.fromkeys(column for group in self.groups for column in group.by))
 
     def _uses(self, factors: list[Factor]) -> tuple[list[str], list[str]]:
         values: list[str] = []
-        labelled = [self.group.label] if self.group else []
+        labelled = list(self.group_columns)
         for factor in factors:
             node = factor.node.args[0] if factor.node.op == "C" else factor.node
             (labelled if factor.node.op == "C" and node.op == "name" else values).extend(expression.names_in(node))
@@ -56,19 +70,27 @@ class Formula:
     @cached_property
     def predictors(self) -> list[str]:
         """The columns that a prediction needs."""
-        factors = self.factors + ([self.group] if self.group else [])
+        nodes = [factor.node.args[0] if factor.node.op == "C" else factor.node for factor in self.factors]
         return list(
-            dict.fromkeys(
-                name
-                for factor in factors
-                for name in expression.names_in(factor.node.args[0] if factor.node.op == "C" else factor.node)
-            )
+            dict.fromkeys([*(name for node in nodes for name in expression.names_in(node)), *self.group_columns])
+        )
+
+    def with_factors(self, change: Callable[[Factor], Factor]) -> "Formula":
+        def changed(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+            return tuple(tuple(map(change, term)) for term in terms)
+
+        return replace(
+            self,
+            response=change(self.response),
+            terms=changed(self.terms),
+            groups=tuple(replace(group, terms=changed(group.terms)) for group in self.groups),
+            offsets=tuple(map(change, self.offsets)),
         )
 
 
 _TOKEN = re.compile(
     rf"\s*(?:(?P<quoted>`(?:[^`]|``)+`)|(?P<word>{WORD}(?:\.(?:{WORD}|\d\w*))*)|(?P<number>\d[\w.]*)"
-    r"|(?P<sign>\*\*|%in%|[-+*/:^~|().{]))"
+    r"|(?P<sign>\*\*|\|\||%in%|[-+*/:^~|().{]))"
 )
 _BRACKET = re.compile(rf"{QUOTED}|[(){{}}]")
 
@@ -82,7 +104,12 @@ def _closing(text: str, start: int) -> int:
     raise InputError(f"The formula {brief(text)} has a bracket that is never closed.")
 
 
-def _tokens(text: str) -> Iterator[str | Factor]:
+def _offset(code: str) -> Offset:
+    factor = code_factor(code)
+    return Offset(factor._replace(label=f"offset({factor.label})"))
+
+
+def _tokens(text: str) -> Iterator[Token]:
     at, text = 0, text.rstrip()
     while at < len(text):
         match = _TOKEN.match(text, at)
@@ -96,7 +123,10 @@ def _tokens(text: str) -> Iterator[str | Factor]:
             yield column_factor(expression.unquote(match["quoted"]))
         elif match["word"] and text[at : at + 20].lstrip().startswith("("):
             at = _closing(text, at)
-            yield code_factor(text[match.start("word") : at])
+            if match["word"] == "offset":
+                yield _offset(text[match.end() : at].strip()[1:-1])
+            else:
+                yield code_factor(text[match.start("word") : at])
         elif match["word"]:
             yield column_factor(normal_text(match["word"]))
         elif match["sign"] == "{":
@@ -121,6 +151,11 @@ def _check_size(size: int, slack: int = 1) -> None:
         raise InputError(f"The formula expands to {size:,} terms, and the limit is {MAX_COLUMNS:,}.")
 
 
+def _in_order(terms: Terms) -> tuple[Term, ...]:
+    """Without the intercept, and with interactions last."""
+    return tuple(sorted(filter(None, terms.values()), key=len))
+
+
 def _interact(left: Terms, right: Terms) -> Terms:
     _check_size(len(left) * len(right), slack=4)  # Many products coincide.
     product = _as_terms(first + second for first in left.values() for second in right.values())
@@ -138,11 +173,12 @@ def _union(left: Terms, right: Terms) -> Terms:
 class _RightSide:
     """Precedence climbing over the tokens after the tilde."""
 
-    def __init__(self, text: str, tokens: list[str | Factor], others: Sequence[str] | None) -> None:
+    def __init__(self, text: str, tokens: list[Token], others: Sequence[str] | None) -> None:
         self.text, self.others = text, others
         self.tokens = tokens[::-1]
-        self.group: Factor | None = None
-        self.group_is_verbatim = False
+        self.groups: list[GroupTerm] = []
+        self.offsets: list[Factor] = []
+        self.verbatim: set[str] = set()
         self.depth = 0
 
     def terms(self) -> Terms:
@@ -151,12 +187,14 @@ class _RightSide:
             raise self._unexpected(self.tokens[-1])
         return result
 
-    def _unexpected(self, token: str | Factor | None) -> InputError:
-        if token == "|":
+    def _unexpected(self, token: Token | None) -> InputError:
+        if token in ("|", "||"):
             return InputError(
-                f"Cannot use the `|` in {brief(self.text)}. The one grouped term is a varying intercept "
-                "for one column, added in brackets: y ~ x + (1|g). For a slope per level, write x:C(g)."
+                f"Cannot use the `|` in {brief(self.text)}. A grouped term is added in brackets of its own, as in "
+                "y ~ x + (x|g), and after the bar comes a column, or columns joined as a:b or a/b."
             )
+        if isinstance(token, Offset):
+            return InputError(f"{token.factor.label} must be added as a term of its own, as in y ~ x + offset(z).")
         if token is None:
             return InputError(f"The formula {brief(self.text)} ends where a term or a bracket should follow.")
         shown = token.label if isinstance(token, Factor) else token
@@ -178,7 +216,10 @@ class _RightSide:
                 adding ^= self._take() == "-"
             if self._peek() == "0":
                 self.tokens[-1], adding = "1", not adding
-            if self.tokens[-3:] == ["|", "1", "("] and adding and not self.depth:
+            is_plain_addition = adding and not self.depth
+            if is_plain_addition and isinstance(self._peek(), Offset):
+                self.offsets.append(self._take().factor)
+            elif is_plain_addition and self._is_at_group():
                 self._group()
             elif adding:
                 _union(result, self._product(2))
@@ -188,15 +229,53 @@ class _RightSide:
             if self._peek() not in ("+", "-"):
                 return result
 
+    def _is_at_group(self) -> bool:
+        """Whether a bracket opens here, and has a bar directly inside it."""
+        depth = 0
+        for token in reversed(self.tokens):
+            depth += (token == "(") - (token == ")")
+            if depth <= 0:
+                return False
+            if depth == 1 and token in ("|", "||"):
+                return True
+        return False
+
     def _group(self) -> None:
-        del self.tokens[-3:]
-        factor = self._take()
-        if isinstance(factor, Factor) and factor.node == expression.Node("C", factor.node.args[:1]):
-            factor, self.group_is_verbatim = factor._replace(node=factor.node.args[0]), True
-        is_column = isinstance(factor, Factor) and factor.node.op == "name"
-        if self.group or not is_column or self._take() != ")" or self._peek() not in ("+", "-", None):
+        self._take()
+        self.depth += 1
+        varying = self._sum({frozenset(): ()})
+        self.depth -= 1
+        if (bar := self._take()) not in ("|", "||"):
+            raise self._unexpected(bar)
+        factors = self._grouping_factors()
+        if self._take() != ")" or self._peek() not in ("+", "-", None):
             raise self._unexpected("|")
-        self.group = column_factor(factor.node.args[0])
+        for by in factors:
+            term = GroupTerm(by, _in_order(varying), frozenset() in varying, bar == "|")
+            if term not in self.groups:
+                self.groups.append(term)
+        require_within_limit(len(self.groups))
+
+    def _grouping_factors(self) -> list[tuple[str, ...]]:
+        """a:b is one factor, and a/b is the two factors a and a:b."""
+        factors, columns = [], [self._grouping_column()]
+        while self._peek() in (":", "/") and len(columns) <= MAX_THETA:
+            if self._take() == "/":
+                factors.append(tuple(dict.fromkeys(columns)))
+            columns.append(self._grouping_column())
+        return [*factors, tuple(dict.fromkeys(columns))]
+
+    def _grouping_column(self) -> str:
+        token = self._take()
+        if not isinstance(token, Factor):
+            raise self._unexpected("|")
+        is_verbatim = token.node == expression.Node("C", token.node.args[:1])
+        node = token.node.args[0] if is_verbatim else token.node
+        if node.op != "name":
+            raise self._unexpected("|")
+        if is_verbatim:
+            self.verbatim.add(node.args[0])
+        return node.args[0]
 
     def _product(self, level: int) -> Terms:
         left = self._atom()
@@ -306,10 +385,9 @@ def parse_formula(text: str, others: tuple[str, ...] | None = None) -> Formula:
     tokens = list(_tokens(right))
     side = _RightSide(text, tokens, others)
     terms = side.terms()
-    ordered = tuple(sorted(filter(None, terms.values()), key=len))
-    return Formula(
-        response, ordered, frozenset() in terms, side.group, "." in tokens and others is None, side.group_is_verbatim
-    )
+    has_dot = "." in tokens and others is None
+    groups, offsets = tuple(side.groups), tuple(dict.fromkeys(side.offsets))
+    return Formula(response, _in_order(terms), frozenset() in terms, groups, offsets, has_dot, frozenset(side.verbatim))
 
 
 @lru_cache(maxsize=256)

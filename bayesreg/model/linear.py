@@ -1,14 +1,28 @@
 """The description of a linear model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+from bayesreg.arguments import number
 from bayesreg.errors import InputError, brief
 from bayesreg.model.expression import check_length
 from bayesreg.model.formula import Formula, advice_for_a_curve, parse_formula
+from bayesreg.model.groups import INTERCEPT, Covariance, GroupDesign, group_designs
 from bayesreg.model.noise import DEFAULT_SIGMA, NoiseModel, scale_line
-from bayesreg.model.priors import Flat, Normal, Scale, as_scale, describe
+from bayesreg.model.priors import (
+    EVIDENCE,
+    LKJ,
+    Correlation,
+    Flat,
+    Normal,
+    Prior,
+    Scale,
+    as_correlation,
+    as_scale,
+    describe,
+)
+from bayesreg.names import plain_spelling
 
 FLAT = Flat()
 
@@ -44,14 +58,62 @@ def _parsed(formula: str) -> Formula:
         raise InputError(f"{error} {advice_for_a_curve(formula)}".strip()) from None
 
 
+def _named_priors(priors: Any) -> dict[str, Any]:
+    """Which name takes which kind of setting is checked once the design's columns are known."""
+    if not isinstance(priors, Mapping):
+        raise InputError(
+            f'priors must be "evidence" or a dict by name, such as {{"g_sd": HalfNormal(1)}}, but got {brief(priors)}.'
+        )
+    named = {}
+    for name, value in priors.items():
+        if not isinstance(name, str):
+            raise InputError(f"priors goes by name, but has the key {brief(name)}. Shared priors go in coef.")
+        if isinstance(value, str) and value != EVIDENCE:
+            raise InputError(f'priors[{name!r}] must be a prior, a number or "evidence", but got {brief(value)}.')
+        named[name] = value if isinstance(value, Prior | str) else number(value, f"priors[{name!r}]")
+    return named
+
+
+def _given_once(named: dict[str, Any], name: str, argument: Any, default: Any) -> Any:
+    """The setting of a parameter that has an argument of its own, and may be named in `priors` instead."""
+    if name in named and argument is not default:
+        raise InputError(f"{name} is set twice: in priors, and as {name.lower()}={brief(argument)}.")
+    return named.pop(name, argument)
+
+
+def _written_designs(formula: Formula | None) -> tuple[GroupDesign, ...]:
+    """With each term as one column, since the real columns depend on the data."""
+    if formula is None:
+        return ()
+    return group_designs(formula.groups, lambda group: [":".join(f.label for f in term) for term in group.terms])
+
+
+def _group_sd(value: Any, designs: Sequence[GroupDesign]) -> Scale | Flat | None:
+    if value is None:
+        return None
+    if not designs:
+        raise InputError("group_sd is the sd of a grouped term such as (1|g), and the formula has none.")
+    if not isinstance(value, Flat):
+        return as_scale(value, "group_sd")
+    if len(designs) > 1 or not designs[0].is_intercept_only:
+        raise InputError(
+            "group_sd=Flat() gives fixed effects for a single (1|g) term. For any others, write C(g) or x:C(g)."
+        )
+    return value
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Linear(NoiseModel):
-    """The model y = Xφ + Normal(0, σ²), with an optional intercept for each group.
+    """The model y = Xφ + Zu + offset + Normal(0, σ²).
+
+    X holds the columns of the formula's plain terms, and φ their coefficients. Z holds the columns of its grouped
+    terms. The effects u of each level of a grouping factor are Normal(0, Σ), where Σ is made of that factor's sds and
+    correlations.
 
     Parameters
     ----------
     formula : str, optional
-        Such as ``"log(y) ~ x + bs(t, df=5) + (1|g)"``. Without one, data is ``(X, y)``.
+        Such as ``"log(y) ~ x + bs(t, df=5) + (x|subject) + (1|item)"``. Without one, data is ``(X, y)``.
     coef : Flat, Normal or dict
         The prior of every coefficient but the intercept. A dict gives priors by term or column name,
         or by a tuple of names that share one prior, and leaves the rest flat.
@@ -59,8 +121,13 @@ class Linear(NoiseModel):
     sigma : float, prior or "evidence"
         The noise sd. The default, p(σ) = 1/σ, gives the classical t intervals.
     group_sd : float, prior, "evidence" or Flat, optional
-        The sd of the ``(1|g)`` effects; by default ``HalfStudentT(3, sd of y)``. ``Flat()`` gives
-        fixed effects, which absorb the intercept.
+        The setting of every sd of a grouped term that `priors` does not name. By default each has the prior
+        ``HalfStudentT(3, sd of y)``, for its column centred and scaled. For a single ``(1|g)``, ``Flat()`` gives fixed
+        effects, which absorb the intercept.
+    priors : dict or "evidence", optional
+        Settings by printed name, with ``"g_cor"`` for the correlations of g. A coefficient takes a `Flat` or a
+        `Normal`. An sd or a correlation takes a prior, a number or "evidence". Plain "evidence" chooses every sd and
+        correlation that has no setting of its own, which with flat coefficients is REML.
     weights : str or array, optional
         Precision weights: a row's variance is σ²/w. A row of weight zero is left out, and counted.
     noise_sd : str or array, optional
@@ -72,6 +139,7 @@ class Linear(NoiseModel):
     coef: Flat | Normal | NamedPriors
     intercept: Flat | Normal | bool
     group_sd: Scale | Flat | None
+    priors: NamedPriors | Literal["evidence"] | None
 
     def __init__(
         self,
@@ -81,10 +149,19 @@ class Linear(NoiseModel):
         intercept: Any = FLAT,
         sigma: Any = DEFAULT_SIGMA,
         group_sd: Any = None,
+        priors: Any = None,
         weights: Any = None,
         noise_sd: Any = None,
         missing: str = "raise",
     ) -> None:
+        if isinstance(priors, str) and priors == EVIDENCE:
+            if sigma is DEFAULT_SIGMA and noise_sd is None:
+                sigma = EVIDENCE
+        elif priors is not None:
+            named = _named_priors(priors)
+            sigma = _given_once(named, "sigma", sigma, DEFAULT_SIGMA)
+            intercept = _given_once(named, INTERCEPT, intercept, FLAT)
+            priors = NamedPriors(named) or None
         self._set_noise(sigma, weights, noise_sd, missing)
         parsed = None if formula is None else _parsed(check_length(formula, "formula"))
         if isinstance(coef, Mapping):
@@ -93,45 +170,95 @@ class Linear(NoiseModel):
             _coefficient_prior(coef, "coef")
         if intercept is not False:
             intercept = FLAT if intercept is True else _coefficient_prior(intercept, "intercept")
-        if group_sd is not None and (parsed is None or parsed.group is None):
-            raise InputError("group_sd is the sd of a (1|g) term, and the formula has none.")
-        if group_sd is not None and not isinstance(group_sd, Flat):
-            group_sd = as_scale(group_sd, "group_sd")
+        group_sd = _group_sd(group_sd, _written_designs(parsed))
         if (parsed and not parsed.intercept) or group_sd == FLAT:
             if isinstance(intercept, Normal):
                 cause = "group_sd=Flat() absorbs it" if group_sd == FLAT else "the formula removes it"
                 raise InputError(f"The intercept has the prior {intercept!r}, but {cause}.")
             intercept = False
-        self._set(formula=formula, coef=coef, intercept=intercept, group_sd=group_sd)
-        priors = [intercept, *(coef.values() if isinstance(coef, dict) else [coef])]
-        if self.sigma is None and any(getattr(prior, "relative", False) for prior in priors):
+        self._set(formula=formula, coef=coef, intercept=intercept, group_sd=group_sd, priors=priors)
+        every = [intercept, self.other_coefficients, *(prior for _, prior in self.named_coefficients)]
+        if self.sigma is None and any(isinstance(prior, Normal) and prior.relative for prior in every):
             raise InputError("relative=True measures an sd in units of sigma, and with noise_sd there is none.")
+
+    @property
+    def named_coefficients(self) -> tuple[tuple[str | tuple[str, ...], Flat | Normal], ...]:
+        """The priors that `coef` and `priors` give to coefficients by name, each with its key."""
+        named = [item for own in (self.coef, self.priors) if isinstance(own, dict) for item in own.items()]
+        return tuple((key, prior) for key, prior in named if isinstance(prior, Flat | Normal))
+
+    @property
+    def other_coefficients(self) -> Flat | Normal:
+        return FLAT if isinstance(self.coef, dict) else self.coef
+
+    @property
+    def named_theta(self) -> dict[str, Prior | float | str]:
+        """The settings that `priors` gives to sds and correlations."""
+        named = self.priors if isinstance(self.priors, dict) else {}
+        return {name: value for name, value in named.items() if not isinstance(value, Flat | Normal)}
+
+    def _named(self, *names: str) -> Prior | float | str | None:
+        spellings = set(map(plain_spelling, names))
+        found = [value for key, value in self.named_theta.items() if plain_spelling(key) in spellings]
+        if len(found) > 1:
+            raise InputError(f"priors sets {names[0]} twice.")
+        return found[0] if found else None
+
+    def scale_setting(self, name: str, otherwise: Scale) -> Scale:
+        """The setting that `priors` gives to an sd."""
+        named = self._named(name)
+        return otherwise if named is None else as_scale(named, f"priors[{name!r}]")
+
+    def group_sd_setting(self, name: str, default: Scale) -> Scale:
+        if self.group_sd is not None and not isinstance(self.group_sd, Flat):
+            return self.scale_setting(name, self.group_sd)
+        return self.scale_setting(name, EVIDENCE if self.priors == EVIDENCE else default)
+
+    def correlation_setting(self, design: GroupDesign, covariance: Covariance) -> Correlation:
+        named = self._named(*design.correlation_keys(covariance))
+        if named is not None:
+            return as_correlation(named, f"priors[{design.correlation_name!r}]", len(covariance.sds))
+        return EVIDENCE if self.priors == EVIDENCE else LKJ()
+
+    def is_centred(self, design: GroupDesign, covariance: Covariance) -> bool:
+        """Whether its priors are for the slopes' columns centred, as they are unless the user has set any."""
+        if not covariance.pairs or not design.has_intercept or covariance.span.start > 0 or self.group_sd is not None:
+            return False
+        return all(self._named(name) is None for name in (*covariance.sds, *design.correlation_keys(covariance)))
 
     @property
     def ridge_penalty(self) -> float | None:
         """λ = σ²/α², where the model has one."""
-        if not isinstance(self.coef, Normal) or not isinstance(self.coef.sd, float):
+        if not isinstance(self.coef, Normal) or not isinstance(self.coef.sd, float) or self.named_coefficients:
             return None
         if self.coef.relative:
             return self.coef.sd**-2
         return (self.sigma / self.coef.sd) ** 2 if isinstance(self.sigma, float) else None
 
-    def describe(self, group_sd: Scale | None = None) -> list[str]:
-        """One line for each prior in force, given the default `group_sd` if a fit has resolved it."""
+    def _default_group_lines(self) -> Iterator[str]:
+        for design in _written_designs(parse_formula(self.formula) if self.formula else None):
+            if isinstance(self.group_sd, Flat):
+                yield f"{design.name} effects ~ Flat(), absorbing the intercept"
+                continue
+            for covariance in design.covariances:
+                centred = ", with the columns centred" if self.is_centred(design, covariance) else ""
+                for name, column in zip(covariance.sds, design.columns[covariance.span]):
+                    unit = "sd of y" if column == INTERCEPT else f"sd of y / sd of {column}"
+                    if self._named(name) is None and (self.group_sd is not None or self.priors == EVIDENCE):
+                        yield scale_line(name, self.group_sd or EVIDENCE)
+                    elif self._named(name) is None:
+                        yield f"{name} ~ HalfStudentT(3, {unit}){centred if column == INTERCEPT else ''}"
+                if covariance.pairs and self._named(*design.correlation_keys(covariance)) is None:
+                    yield scale_line(design.correlation_name, self.correlation_setting(design, covariance))
+
+    def describe(self, theta_lines: Sequence[str] | None = None) -> list[str]:
+        """One line for each prior in force. A fit gives the `theta_lines`, in which it has resolved the defaults."""
         lines = [] if self.intercept is False else [f"Intercept ~ {describe(self.intercept)}"]
-        if isinstance(self.coef, dict):
-            lines += [f"{key} ~ {describe(prior)}" for key, prior in self.coef.items()]
-            lines.append("other coefficients ~ Flat()")
-        else:
-            lines.append(f"coefficients ~ {describe(self.coef)}")
-        if self.formula and (group := parse_formula(self.formula).group):
-            scale = self.group_sd or group_sd
-            if isinstance(scale, Flat):
-                lines.append(f"{group.label} effects ~ Flat(), absorbing the intercept")
-            elif scale is None:
-                lines.append(f"{group.label}_sd ~ HalfStudentT(3, sd of y)")
-            else:
-                lines.append(scale_line(f"{group.label}_sd", scale))
+        lines += [f"{key} ~ {describe(prior)}" for key, prior in self.named_coefficients]
+        lines.append(f"{'other ' if self.named_coefficients else ''}coefficients ~ {describe(self.other_coefficients)}")
+        if theta_lines is None:
+            theta_lines = [*(scale_line(*item) for item in self.named_theta.items()), *self._default_group_lines()]
+        lines += theta_lines
         lines += self._noise_lines()
         if self.ridge_penalty is not None:
             lines.append(f"λ = σ²/α² = {self.ridge_penalty:.6g}")

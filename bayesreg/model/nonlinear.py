@@ -14,7 +14,7 @@ from bayesreg.model import expression as trees
 from bayesreg.model.formula import parse_response, split_sides
 from bayesreg.model.linear import FLAT, NamedPriors
 from bayesreg.model.noise import DEFAULT_SIGMA, NoiseModel
-from bayesreg.model.priors import HalfFlat, Jeffreys, Normal, Prior, ScalePrior, describe
+from bayesreg.model.priors import LKJ, HalfFlat, Jeffreys, Normal, Prior, ScalePrior, describe
 from bayesreg.model.tracing import trace
 from bayesreg.names import normal_text
 
@@ -37,7 +37,7 @@ def _parameter_prior(prior: Any, name: str) -> Prior:
     is_plain = not isinstance(prior, Normal) or (
         isinstance(prior.mu, float) and isinstance(prior.sd, float) and not prior.relative
     )
-    if not isinstance(prior, Prior) or isinstance(prior, Jeffreys) or not is_plain:
+    if not isinstance(prior, Prior) or isinstance(prior, Jeffreys | LKJ) or not is_plain:
         raise InputError(
             f"{name} must be Flat(), Normal(mu, sd) with plain numbers, Uniform(lower, upper), or a positive "
             f"prior other than Jeffreys(), but got {brief(prior)}."

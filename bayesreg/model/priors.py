@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Final, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.arguments import number, positive
 from bayesreg.errors import InputError, brief
 
-EVIDENCE = "evidence"
+EVIDENCE: Final = "evidence"
 
 
 def _shown(value: object) -> str:
@@ -135,6 +135,17 @@ class InvGammaVariance(ScalePrior):
     b: float
 
 
+@dataclass(frozen=True, repr=False)
+class LKJ(Prior):
+    """p(R) ∝ det(R)^(eta − 1), for a matrix R of correlations. eta = 1 is uniform, and more favours weak ones."""
+
+    eta: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "eta", positive(self.eta, "LKJ's eta"))
+
+
+type Correlation = float | LKJ | Literal["evidence"]
 type Scale = float | ScalePrior | Literal["evidence"]
 
 
@@ -148,6 +159,18 @@ def as_scale(value: Any, name: str) -> Scale:
             f"such as HalfNormal(1), but got {brief(value)}."
         )
     return positive(value, name)
+
+
+def as_correlation(value: Any, name: str, size: int) -> Correlation:
+    """The value as the setting of a size × size matrix of correlations. A number is that of every pair."""
+    if isinstance(value, LKJ) or (isinstance(value, str) and value == EVIDENCE):
+        return value  # type: ignore[return-value]
+    least = -1 / (size - 1)
+    if not isinstance(value, float) or not least < value < 1:
+        raise InputError(
+            f'{name} must be LKJ(eta), "evidence" or a number between {least:.3g} and 1, but got {brief(value)}.'
+        )
+    return value
 
 
 def _finite_array(value: Any, name: str, dimensions: int) -> np.ndarray:
@@ -246,7 +269,9 @@ class Normal(Prior):
         return f"Normal({_shown(self.mu)}, {spread}{extras})"
 
 
-PRIORS: dict[str, type[Prior]] = {kind.__name__: kind for kind in (Flat, Normal, Uniform, *ScalePrior.__subclasses__())}
+PRIORS: dict[str, type[Prior]] = {
+    kind.__name__: kind for kind in (Flat, Normal, Uniform, LKJ, *ScalePrior.__subclasses__())
+}
 
 
 def describe(prior: object) -> str:

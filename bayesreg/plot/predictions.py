@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bayesreg.api.posterior import Posterior
-from bayesreg.api.prediction import rows_to_predict
+from bayesreg.api.prediction import Groups, rows_to_predict
 from bayesreg.arguments import count, interval_ends, percent
 from bayesreg.plot.styling import COLORS, GREY, INK, canvas, on_axes, plain, scatter_points
 from bayesreg.plot.sweep import Sweep
@@ -110,6 +110,7 @@ def bands(
     by: str | None = None,
     at: Mapping[str, Any] | None = None,
     within: Any = None,
+    groups: Groups = True,
     data: Any = None,
 ) -> Axes:
     """The bands of `predict`, for the mean and for a new observation, with the data.
@@ -127,11 +128,14 @@ def bands(
         Values for other predictors, which are otherwise held at their median or commonest level.
     within : (low, high), optional
         The range of x; by default the data's.
+    groups : bool, or the names of some grouping factors
+        As for `predict`. False shows a typical group.
     data : optional
         The rows, if the fit does not hold them.
     """
     probs = sorted(np.atleast_1d(prob).tolist(), key=interval_ends)[: 1 if by else None]
-    sweep, noise = Sweep(posterior, x, by, at, within, data), {}
+    sweep = Sweep(posterior, x, by, at, within, data, groups)
+    noise: dict[str, Any] = {}
     if sweep.rows.weights is not None and posterior.model.row_noise:
         role = posterior.model.row_noise[0]
         noise = {role: float(np.median(sweep.rows.weights)) ** (1 if role == "weights" else -0.5)}
@@ -146,7 +150,7 @@ def bands(
             _draw_bands(
                 ax,
                 sweep,
-                [posterior.predict(sweep.new(level), p, **noise) for p in probs],
+                [posterior.predict(sweep.new(level), p, groups=groups, **noise) for p in probs],
                 by and COLORS[k],
                 offset,
                 width,
@@ -179,13 +183,14 @@ def curves(
     prior: bool = False,
     at: Mapping[str, Any] | None = None,
     within: Any = None,
+    groups: Groups = True,
     seed: int | None = 0,
     data: Any = None,
 ) -> Axes:
     """`n` regression functions drawn from the posterior, or from the `prior`. The rest is as for `bands`."""
-    sweep, route = Sweep(posterior, x, None, at, within, data), posterior._route
+    sweep, route = Sweep(posterior, x, None, at, within, data, groups), posterior._route
     draws = (posterior.prior_draws if prior else posterior.draws)(count(n, "n", most=10_000), seed).to_numpy()
-    rows, _ = rows_to_predict(posterior.model, posterior._origin.basis, route.model, sweep.new())
+    rows, _ = rows_to_predict(posterior.model, posterior._origin.basis, route.model, sweep.new(), groups=groups)
     with canvas(ax) as ax:
         scatter_points(ax, sweep.observed, sweep.rows.y, label="data")
         values = route.function_draws(rows, draws, np.random.default_rng(seed))

@@ -25,7 +25,7 @@ def _chosen(report: Report, names: Sequence[str] | None) -> list[str]:
         raise InputError(f"This plot needs a Report, from br.reconcile or br.check, but got {brief(report, 60)}.")
     every = list(report.draws)
     if names is None:
-        scales = [name for name in every if name in report.posterior._route.model.scales]
+        scales = [name for name in every if name in report.posterior._route.model.theta]
         return [name for name in every if name not in scales][: _MOST_PANELS - len(scales)] + scales
     names = [names] if isinstance(names, str) else list(names)
     require_among(names, every, "sampled parameter")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.api.posterior import Posterior
+from bayesreg.api.prediction import Groups, with_groups
 from bayesreg.data.columns import DATE, TEXT, TRUTH, Labels, as_labels, as_values, sorted_levels
 from bayesreg.errors import InputError, brief, require_among
 from bayesreg.plot.styling import plain
@@ -31,6 +32,7 @@ class Sweep:
         at: Mapping[str, Any] | None,
         within: Any,
         data: Any,
+        groups: Groups = True,
     ) -> None:
         require_posterior(posterior)
         dataset, basis = posterior._origin.dataset(data, "A plot"), posterior._origin.basis
@@ -45,7 +47,8 @@ class Sweep:
         if not others or (x is not None and x == by):
             raise InputError("The plot needs a predictor for its x axis, other than the one in `by`.")
         self.x, self.by = x or others[0], by
-        self.held = {name: self._typical(name) for name in self.columns if name not in (self.x, by)} | dict(at or {})
+        needed = with_groups(basis, posterior._route.model, groups).predictors
+        self.held = {name: self._typical(name) for name in needed if name not in (self.x, by)} | dict(at or {})
         self._set_grid(within)
         self.splits = self._levels(as_labels(frame[by], by), by, 6) if by else {None: slice(None)}
 

@@ -10,6 +10,7 @@ from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.errors import ConvergenceError, InputError
 from bayesreg.reconciliation.comparison import Comparison, first_sentence, high_or_low
 from bayesreg.results.route import Route, summarise
+from bayesreg.twin.description import covariance_matrix
 from bayesreg.twin.readable import log_densities
 from bayesreg.twin.target import Target
 
@@ -40,20 +41,33 @@ class ExactChecks:
         raw = summary.norms()[1]
         size = 10 * raw[-1]
         if isinstance(self.problem, LinearProblem):
-            columns = np.concatenate([[summary.totals.sum() ** 0.5] * self.problem.resolved.intercept, raw[:-1]])
+            columns = np.concatenate([[summary.total**0.5] * self.problem.resolved.intercept, raw[:-1]])
             size = raw[-1] + np.abs(points[:, : len(model.names)]) @ columns
         own = np.abs(points[:, self.free]) / self.spread[self.free]
-        return _EPS * (size / self.route.scale_draws("sigma", points) + own.max(axis=1))
+        return _EPS * (size / self.route.theta_draws("sigma", points) + own.max(axis=1))
+
+    def _rounding_in_groups(self, points: np.ndarray) -> np.ndarray:
+        """What a log density loses to a correlation near 1, and to the cross-products of several factors."""
+        model, error = self.route.model, np.zeros(len(points))
+        theta = {name: self.route.theta_draws(name, points) for name in model.theta}
+        for grouping in model.pooled:
+            for covariance in grouping.design.covariances:
+                correlations = covariance_matrix(covariance, theta | dict.fromkeys(covariance.sds, 1.0))
+                error += 4 * _EPS * grouping.n_effects / np.maximum(np.linalg.eigvalsh(correlations)[..., 0], _EPS)
+        if isinstance(self.route, LinearPosterior) and len(model.groupings) > 1:
+            error += 10 * self.route.rounding
+        return error
 
     def _tolerance(self, points: np.ndarray, logp: np.ndarray) -> float:
         degrees = math.sqrt(self.problem.origin.summary.n) + math.sqrt(points.shape[1])
-        return float(1e-9 + np.max(1e-14 * np.abs(logp) + 8 * degrees * self._rounding(points)))
+        rounding = 1e-14 * np.abs(logp) + 8 * degrees * self._rounding(points) + self._rounding_in_groups(points)
+        return float(1e-9 + np.max(rounding))
 
     def _scattered(self) -> np.ndarray:
         """Posterior draws; for a linear model, half of them with coefficients three times as far out."""
         points = self.route.draws(_POINTS, self.rng)
         if isinstance(self.route, LinearPosterior):
-            size = len(self.names) - len(self.route.model.reported_scales)
+            size = self.route.model.theta_start
             points[::2, :size] += 2 * (points[::2, :size] - self.median[:size])
         return points
 
@@ -61,7 +75,7 @@ class ExactChecks:
         """log p(y, parameters). The normaliser cancels here, and is tested with the draws."""
         problem, route = self.problem, self.route
         if isinstance(problem, CurveProblem):
-            theta, sigma = points[:, : len(route.model.names)], route.scale_draws("sigma", points)
+            theta, sigma = points[:, : len(route.model.names)], route.theta_draws("sigma", points)
             return problem.curve_fit(priors=True).log_joint(theta, sigma)
         return problem.posterior().log_density(points) + problem.posterior().log_normaliser
 
@@ -74,7 +88,8 @@ class ExactChecks:
         points = self._scattered()
         probes = self.rng.standard_normal((_POINTS // 2 if target.plain else 0, target.size))
         extra = np.tile(self.median, (len(probes), 1))
-        extra[:, self.free] = target.parameters(probes)
+        if target.plain:
+            extra[:, self.free] = target.parameters(probes)
         every = log_densities(self.problem.description(), np.vstack([points, extra])[:, self.free])
         direct, twin, by_row = self._direct_log_joint(points), every[:_POINTS], every[_POINTS:]
         # Laplace's draws may fall where the curve is undefined.

@@ -12,7 +12,7 @@ from bayesreg.results.variables import variables
 _PARAMETERS_EXAMINED = 12
 
 
-class Layout(NamedTuple):
+class Arrangement(NamedTuple):
     """`positions` has the shape (chain, draw), and says where each draw lies in a flattened array as given."""
 
     positions: np.ndarray
@@ -61,7 +61,7 @@ def read_draws(route: Route, draws: Any) -> tuple[dict[str, np.ndarray], int]:
     found = _by_name(
         route, {name: array if hasattr(array, "dims") else np.asarray(array) for name, array in draws.items()}
     )
-    needed = [name for name in route.model.parameter_names if route.model.scales.get(name) != "evidence"]
+    needed = [name for name in route.model.parameter_names if name not in route.model.evidence_names]
     if absent := [name for name in needed if name not in found]:
         raise InputError(
             f"The draws lack {listing(absent)}. They have {listing(draws.keys())}; name them as in summary()."
@@ -86,7 +86,7 @@ def _autocorrelation(values: np.ndarray) -> np.ndarray:
     return covariance[: n // 2] / covariance[0]
 
 
-def find_layout(values: np.ndarray) -> Layout:
+def find_arrangement(values: np.ndarray) -> Arrangement:
     """How draws of the shape (parameter, a, b) lie. A chain's next draw is the one most like it.
 
     Where that is k places on, and not one, k chains are interleaved, as they are in emcee's (step, walker) arrays
@@ -95,16 +95,16 @@ def find_layout(values: np.ndarray) -> Layout:
     shape = values.shape[1:]
     as_given = np.arange(shape[0] * shape[1]).reshape(shape)
     if as_given.size < 16:
-        return Layout(as_given)
+        return Arrangement(as_given)
     correlation = _autocorrelation(values[:_PARAMETERS_EXAMINED].reshape(-1, as_given.size))
     chains, noise = 1 + int(correlation[1:].argmax()), 6 / as_given.size**0.5
     if correlation[chains] < noise and shape[0] > shape[1]:
         chains = shape[1]
     elif chains == 1 or correlation[chains] < max(noise, 1.25 * np.abs(correlation[1:chains]).max()):
-        return Layout(as_given)
+        return Arrangement(as_given)
     steps = as_given.size // chains
     seems = "(draw, chain)" if chains == shape[1] else "flattened, with the chains interleaved"
-    return Layout(
+    return Arrangement(
         as_given.ravel()[-steps * chains :].reshape(steps, chains).T,
         f"The layout of the draws seems to be {seems}, so they were read as {chains:,} chains of {steps:,} draws. "
         "Pass arrays of the shape (chain, draw); from emcee, transpose (step, walker).",

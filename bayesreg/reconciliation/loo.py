@@ -112,5 +112,5 @@ def leave_one_out(posterior: Posterior, sampled: Sampled, rows: Rows, rounding: 
             loo = posterior.loo()
     except InputError as error:
         return [blank.skipped(first_sentence(error))]
-    check = _Check(loo, sampled, rows, 0.0 if is_exact else 1 / _DIRECT_DRAWS + route.error**2, rounding)
+    check = _Check(loo, sampled, rows, route.error**2 if is_exact else 1 / _DIRECT_DRAWS + route.error**2, rounding)
     return [*check.by_row(), *check.totals()]

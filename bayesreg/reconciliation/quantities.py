@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,6 @@ from bayesreg.data.columns import Labels
 from bayesreg.data.dataset import Dataset
 from bayesreg.data.rows import Rows
 from bayesreg.model.expression import names_in
-from bayesreg.model.resolved import ResolvedLinear
 from bayesreg.results.route import Marginals, Route
 from bayesreg.twin.draws import Sampled
 
@@ -74,7 +74,7 @@ def parameters(posterior: Posterior, sampled: Sampled) -> Quantities:
         _interval_ends(tables) | {0.5: median},
         route.parameters,
         np.moveaxis(sampled.values, 2, 0),
-        len(route.model.reported_scales),
+        len(route.model.theta_names),
     )
 
 
@@ -91,7 +91,7 @@ def combinations(
     if len(used) < 2:
         return
     own = rng.standard_normal((_COMBINATIONS, len(used))) / np.sqrt(cov.diagonal()[used])
-    weights = np.zeros((_COMBINATIONS, len(route.model.names) + len(route.model.effect_names)))
+    weights = np.zeros((_COMBINATIONS, route.model.theta_start))
     weights[:, used] = own
     with np.errstate(invalid="ignore"):
         sd = np.sqrt(((own @ cov[np.ix_(used, used)]) * own).sum(axis=1))
@@ -118,33 +118,45 @@ def predicted_marginals(route: Route, rows: Rows, of_observations: bool) -> Iter
         yield observation if of_observations and observation is not None else mean
 
 
-def _can_predict_new_group(route: Route, dataset: Dataset) -> bool:
-    if not isinstance(route.model, ResolvedLinear) or not route.model.group_scale:
-        return False
-    assert isinstance(dataset.basis, FormulaBasis)
-    return all(dataset.basis.group not in names_in(factor.node) for factor in dataset.basis.formula.factors)
+def _in_a_new_group(
+    route: Route, dataset: Dataset, rows: Rows, frame: pd.DataFrame
+) -> Iterator[tuple[str, Rows, pd.DataFrame]]:
+    """One row again, with a new label in each grouping column that is not a predictor as well."""
+    if not isinstance(dataset.basis, FormulaBasis) or not route.model.pooled:
+        return
+    formula = dataset.basis.formula
+    for column in formula.group_columns:
+        if all(column not in names_in(factor.node) for factor in formula.factors):
+            groups = dict(rows.groups)
+            for design in (own for own in dataset.basis.groups if column in own.by):
+                new = (_NEW_GROUP,) * len(design.by) if len(design.by) > 1 else _NEW_GROUP
+                groups[design.name] = groups[design.name]._replace(labels=Labels(np.zeros(1, int), [new]))
+            name = "a new group" if len(formula.group_columns) == 1 else f"a new group of {column}"
+            yield name, replace(rows, groups=groups), frame.assign(**{column: _NEW_GROUP})
 
 
-def _rows_to_predict(route: Route, dataset: Dataset) -> tuple[list[str], Rows, pd.DataFrame]:
-    """Some fitted rows, and the last of them again in a new group: their names, their design and their columns."""
+def _rows_to_predict(route: Route, dataset: Dataset) -> Iterator[tuple[list[str], Rows, pd.DataFrame]]:
+    """Some fitted rows, and the last of them again in new groups: their names, their design and their columns."""
     chosen, rows = some_rows(dataset.rows)
-    names, frame = [f"row {row}" for row in chosen], dataset.frame.iloc[chosen]
-    if rows.groups is not None and _can_predict_new_group(route, dataset):
-        again = np.append(np.arange(len(chosen)), len(chosen) - 1)
-        codes, levels = np.append(rows.groups.codes, len(rows.groups.levels)), [*rows.groups.levels, _NEW_GROUP]
-        rows, frame = replace(rows.take(again), groups=Labels(codes, levels)), frame.iloc[again].copy()
-        frame[dataset.basis.group] = np.array(levels, dtype=object)[codes]
-        names.append("a new group")
-    return names, rows, frame
+    frame = dataset.frame.iloc[chosen]
+    yield [f"row {row}" for row in chosen], rows, frame
+    for name, new_rows, new_frame in _in_a_new_group(route, dataset, rows.take([-1]), frame.iloc[[-1]]):
+        yield [name], new_rows, new_frame
 
 
 def predictions(
     posterior: Posterior, dataset: Dataset, sampled: Sampled, rng: np.random.Generator
 ) -> Iterator[Quantities]:
     """Both bands of `predict()`: the mean's, and a new observation's."""
+    for names, rows, frame in _rows_to_predict(posterior._route, dataset):
+        yield from _bands(posterior, names, rows, frame, sampled, rng)
+
+
+def _bands(
+    posterior: Posterior, names: list[str], rows: Rows, frame: pd.DataFrame, sampled: Sampled, rng: np.random.Generator
+) -> Iterator[Quantities]:
     route, row_noise = posterior._route, posterior.model.row_noise
-    names, rows, frame = _rows_to_predict(route, dataset)
-    noise = {}
+    noise: dict[str, Any] = {}
     if row_noise and isinstance(row_noise[1], str):
         frame = frame.assign(**{row_noise[1]: rows.given_noise})
     elif row_noise:

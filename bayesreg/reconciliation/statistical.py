@@ -120,7 +120,7 @@ def _thin_directions(values: np.ndarray, reference: np.ndarray, error: float) ->
 
 def dependence_statistics(route: Route, used: list[int], values: np.ndarray, scores: np.ndarray) -> Iterator[Statistic]:
     """`used` are the positions, among the route's parameters, of the rows of `values`."""
-    every, scales = route.model.parameter_names, route.model.unknown_scales
+    every, scales = route.model.parameter_names, [at for at in used if at >= route.model.theta_start]
     chosen = sorted({*range(min(len(used), 500)), *range(len(used) - len(scales), len(used))})
     if len(chosen) < 2:
         return

@@ -11,7 +11,7 @@ from bayesreg.api.verbs import pose_for_sampling
 from bayesreg.data.dataset import Model
 from bayesreg.errors import ConvergenceError, InputError, brief
 from bayesreg.reconciliation.comparison import Comparison
-from bayesreg.reconciliation.given import Layout, find_layout, read_draws, seems_shuffled
+from bayesreg.reconciliation.given import Arrangement, find_arrangement, read_draws, seems_shuffled
 from bayesreg.reconciliation.quantities import predicted_marginals, some_rows
 from bayesreg.reconciliation.report import Report, conclude
 from bayesreg.reconciliation.statistical import Statistic, compare_draws, normal_scores, statistics_of
@@ -24,7 +24,9 @@ _SHUFFLED = (
 )
 
 
-def _predictive_statistics(posterior: Posterior, draws: Any, data: Any, layout: Layout) -> Iterable[Statistic]:
+def _predictive_statistics(
+    posterior: Posterior, draws: Any, data: Any, arrangement: Arrangement
+) -> Iterable[Statistic]:
     """Those of a DataTree's posterior predictive `y`, if it has one for the fit's rows and they are at hand."""
     route, origin = posterior._route, posterior._origin
     has_y = "posterior_predictive" in getattr(draws, "children", ()) and "y" in draws["posterior_predictive"]
@@ -34,7 +36,7 @@ def _predictive_statistics(posterior: Posterior, draws: Any, data: Any, layout: 
     if y.shape != (posterior.n, draws["posterior"].sizes["chain"], draws["posterior"].sizes["draw"]):
         return []
     chosen, rows = some_rows(origin.dataset(data, "check").rows)
-    scores = normal_scores(predicted_marginals(route, rows, of_observations=True), layout.arranged(y[chosen]))
+    scores = normal_scores(predicted_marginals(route, rows, of_observations=True), arrangement.arranged(y[chosen]))
     return statistics_of("predictions", [f"an observation at row {row}" for row in chosen], scores, route.error)
 
 
@@ -61,8 +63,8 @@ def check(posterior: Posterior, draws: Any, data: Any = None) -> Report:
     draws = draws.to_arviz(seed=0) if isinstance(draws, Posterior) else draws
     named, divergences = read_draws(posterior._route, draws)
     values = np.array(list(named.values()), dtype=float)
-    layout = find_layout(values)
-    values = layout.arranged(values)
+    arrangement = find_arrangement(values)
+    values = arrangement.arranged(values)
     named, diagnostics = dict(zip(named, values)), diagnose(values, list(named), divergences)
     if not posterior.converged:
         comparisons = [
@@ -71,9 +73,9 @@ def check(posterior: Posterior, draws: Any, data: Any = None) -> Report:
     elif seems_shuffled(values):
         comparisons = [Comparison(2, "draws", "").unresolved(_SHUFFLED)]
     else:
-        predictive = _predictive_statistics(posterior, draws, data, layout)
+        predictive = _predictive_statistics(posterior, draws, data, arrangement)
         comparisons = compare_draws(posterior._route, named, diagnostics, predictive)
-    notes = [layout.note, f"Draws: {diagnostics}."]
+    notes = [arrangement.note, f"Draws: {diagnostics}."]
     return conclude(posterior, named, comparisons, diagnostics.problems, filter(None, notes))
 
 
@@ -118,7 +120,7 @@ def reconcile(
         }
         comparisons = list(compare_sides(problem, posterior, target, run, named, np.random.default_rng(seed)))
     if chosen:
-        values = ", ".join(f"{name} = {value:.6g}" for name, value in chosen.items())
+        values = ", ".join(f"{name} = {value:.6g}" for name, value in problem.description().printed_chosen.items())
         notes.append(f"The PyMC side is conditioned on the values that maximise the evidence: {values}.")
     notes.append(f"NUTS: {run.sampled.diagnostics}.")
     report = conclude(posterior, named, comparisons, run.sampled.diagnostics.problems, notes)

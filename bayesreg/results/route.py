@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.errors import InputError
-from bayesreg.model.resolved import Resolved
+from bayesreg.model.layout import Layout
 
 
 class Marginals(Protocol):
@@ -33,13 +33,13 @@ class Route:
     """
 
     method: str
-    model: Resolved
+    model: Layout
     notes: Sequence[str] = ()
     error = 0.0
     log_normaliser: float
 
-    def parameters(self) -> Iterator[Marginals]:
-        """The marginals of all the parameters, in order, a few at a time."""
+    def parameters(self, with_effects: bool = True) -> Iterator[Marginals]:
+        """The marginals of the parameters, in order, a few at a time. Each member of θ is a part of its own."""
         raise NotImplementedError
 
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
@@ -62,7 +62,7 @@ class Route:
 
     def many_draws(self, most: int = 100_000) -> np.ndarray:
         """As many draws as are useful and quick to make, and the same ones each time."""
-        n = 20_000 if self.model.effect_names or len(self.model.scales) > 2 else most
+        n = 20_000 if self.model.groupings or len(self.model.scales) > 2 else most
         return self.draws(max(4000, min(n, 10_000_000 // len(self.model.parameter_names))), np.random.default_rng(0))
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -79,18 +79,18 @@ class Route:
                 "Give proper priors, or compare by loo()."
             )
 
-    def scale_draws(self, name: str, draws: np.ndarray) -> np.ndarray:
-        """One scale's value under each draw, whether it is a parameter or a number."""
-        reported = self.model.reported_scales
+    def theta_draws(self, name: str, draws: np.ndarray) -> np.ndarray:
+        """One member of θ under each draw, whether it is a parameter or a number."""
+        reported = self.model.theta_names
         if name in reported:
             return draws[:, reported.index(name) - len(reported)]
-        return np.full(len(draws), self.model.scales[name])
+        return np.full(len(draws), self.model.theta[name])
 
 
 class Mode(NamedTuple):
     """An optimum: the model that it is for, every parameter in order, and the weighted RSS there."""
 
-    model: Resolved
+    model: Layout
     values: np.ndarray
     rss: float
 

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from bayesreg.arguments import percent
+from bayesreg.model.layout import Grouping
 
 _index = lru_cache(maxsize=16)(pd.Index)
 
@@ -105,3 +106,10 @@ def as_text(title: str, lines: list[str], cells: list[list[str]], notes: list[st
 
 def rows_used(n: int, dropped: int, reason: str) -> str:
     return f"{n:,} row{'s' * (n != 1)}" + (f" ({dropped:,} dropped for {reason})" if dropped else "")
+
+
+def effects_note(grouping: Grouping, place: str = "summary()") -> str:
+    """A printout only counts the effects, which may be thousands."""
+    n_levels, columns = len(grouping.levels), grouping.design.columns
+    each = "" if grouping.design.is_intercept_only else f" ({', '.join(columns)} for each)"
+    return f"{grouping.name} has {n_levels:,} level{'s' * (n_levels != 1)}. {place} lists their effects{each}."

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from bayesreg.model.resolved import Resolved, ResolvedLinear
+from bayesreg.model.groups import INTERCEPT, GroupDesign, level_text
+from bayesreg.model.layout import Layout, LinearLayout
 
 _TAKEN = (
     "y",
@@ -37,20 +38,32 @@ def variable_name(name: str, taken: tuple[str, ...] = _TAKEN) -> str:
     return f"`{name}`" if name in taken or name.endswith("__") or name.strip(".") == "" else name
 
 
-def variables(model: Resolved) -> list[Variable]:
-    size = len(model.names)
-    if isinstance(model, ResolvedLinear):
-        found = [Variable("coef", slice(0, size), "term", list(model.names))] * (size > 0)
-        if model.group is not None:
-            name, labels = variable_name(model.group), list(map(str, model.levels))
-            found.append(Variable(name, slice(size, size + len(labels)), f"{name}_level", labels))
-    else:
+def effect_variables(design: GroupDesign) -> list[str]:
+    """One array over the levels for each column: g for the intercept, and g[x] for a slope."""
+    return [variable_name(design.name if own == INTERCEPT else f"{design.name}[{own}]") for own in design.columns]
+
+
+def level_dim(design: GroupDesign) -> str:
+    return f"{variable_name(design.name)}_level"
+
+
+def variables(model: Layout) -> list[Variable]:
+    found = []
+    if not isinstance(model, LinearLayout):
         taken = ("y", "obs", "chain", "draw", "sample", "sigma", "column")
         found = [Variable(variable_name(name, taken), at) for at, name in enumerate(model.names)]
-    first = len(model.parameter_names) - len(model.reported_scales)
-    return found + [Variable(variable_name(name, ()), first + at) for at, name in enumerate(model.reported_scales)]
+    elif model.names:
+        found.append(Variable("coef", slice(0, len(model.names)), "term", list(model.names)))
+    for grouping in model.groupings:
+        labels, start = list(map(level_text, grouping.levels)), model.effect_spans[grouping.name].start
+        for name in effect_variables(grouping.design):
+            found.append(Variable(name, slice(start, start + len(labels)), level_dim(grouping.design), labels))
+            start += len(labels)
+    return found + [
+        Variable(variable_name(name, ()), at) for at, name in enumerate(model.theta_names, model.theta_start)
+    ]
 
 
-def curve_name(model: Resolved) -> str:
+def curve_name(model: Layout) -> str:
     """The name of the regression function: `mu`, unless a parameter has that."""
-    return "mu_y" if "mu" in model.names and not isinstance(model, ResolvedLinear) else "mu"
+    return "mu_y" if "mu" in model.names and not isinstance(model, LinearLayout) else "mu"

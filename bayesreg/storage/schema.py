@@ -7,6 +7,24 @@ import numpy as np
 Level = bool | int | float | str
 
 
+class SavedGroup(TypedDict):
+    levels: list[Level | list[Level]]
+    shift: np.ndarray
+    rows: np.ndarray
+    within: np.ndarray
+    moments: list[tuple[int, float, float]]
+
+
+class SavedCells(TypedDict):
+    levels: np.ndarray
+    products: np.ndarray
+
+
+class SavedUnits(TypedDict):
+    means: np.ndarray
+    sds: np.ndarray
+
+
 class SavedSummary(TypedDict):
     # Counted weights, as in scikit-learn, can make n fractional.
     n: int | float
@@ -14,11 +32,12 @@ class SavedSummary(TypedDict):
     log_weight_sum: float
     shift: np.ndarray
     factor: np.ndarray
-    totals: np.ndarray
-    means: np.ndarray
-    levels: list[Level] | None
-    response: tuple[int, float, float] | None
+    total: float
+    mean: np.ndarray
     from_cross_products: bool
+    response: tuple[int, float, float] | None
+    groups: list[SavedGroup]
+    cells: list[SavedCells]
 
 
 class SavedState(TypedDict, total=False):
@@ -78,6 +97,7 @@ class SavedFit(TypedDict):
     basis: dict[str, Any]
     summary: SavedSummary
     response_sd: float
+    column_units: list[SavedUnits]
     set_aside: NotRequired[list[str]]
     route: dict[str, Any]
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from bayesreg.data.rows import Rows
-from bayesreg.model.resolved import ResolvedLinear
+from bayesreg.model.layout import LinearLayout
 
 _PIECE = 4096
 
@@ -22,28 +22,35 @@ class Compressed(NamedTuple):
     group_means: np.ndarray
 
 
+def suits_compression(model: LinearLayout) -> bool:
+    """Group means stand in for the rows where there is at most one factor, with only an intercept."""
+    return len(model.groupings) < 2 and all(grouping.design.is_intercept_only for grouping in model.groupings)
+
+
 def _qr_root(pieces: list[np.ndarray]) -> np.ndarray:
     return np.linalg.qr(np.vstack(pieces), mode="r")
 
 
-def compress(model: ResolvedLinear, rows: Rows) -> Compressed:
+def compress(model: LinearLayout, rows: Rows) -> Compressed:
     n, width = len(rows), rows.X.shape[1] + 1
-    stride = n // _PIECE + 1
-    centre = np.append(rows.X[::stride].mean(axis=0), rows.y[::stride].mean())
+    stride, y = n // _PIECE + 1, rows.y if rows.offset is None else rows.y - rows.offset
+    centre = np.append(rows.X[::stride].mean(axis=0), y[::stride].mean())
     weights = np.ones(n) if rows.weights is None else rows.weights
     log_weight_sum = 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
-    codes = np.zeros(n, int) if rows.groups is None else rows.groups.codes_among(model.levels)
-    size = max(_PIECE, 4 * width, len(model.levels))
+    codes = np.zeros(n, int)
+    for grouping in model.groupings:
+        codes = rows.groups[grouping.name].labels.codes_among(grouping.levels)
+    size = max(_PIECE, 4 * width, model.n_effects)
     parts = [slice(start, start + size) for start in range(0, n, size)]
 
     def centred(part: slice) -> np.ndarray:
-        piece = np.empty((len(rows.y[part]), width), order="F" if rows.X.flags.f_contiguous else "C")
+        piece = np.empty((len(y[part]), width), order="F" if rows.X.flags.f_contiguous else "C")
         np.subtract(rows.X[part], centre[:-1], out=piece[:, :-1])
-        np.subtract(rows.y[part], centre[-1], out=piece[:, -1])
+        np.subtract(y[part], centre[-1], out=piece[:, -1])
         return piece
 
     totals = np.bincount(codes, weights)
-    if rows.groups is None:
+    if not rows.groups:
         means = sum(weights[part] @ centred(part) for part in parts)[None] / totals  # type: ignore[index]
     else:
         members = sparse.csc_array((weights, (codes, np.arange(n))))
@@ -51,7 +58,7 @@ def compress(model: ResolvedLinear, rows: Rows) -> Compressed:
 
     def scatter(part: slice) -> np.ndarray:
         piece = centred(part)
-        piece -= means if rows.groups is None else means[codes[part]]
+        piece -= means[codes[part]] if rows.groups else means
         return piece if rows.weights is None else piece * np.sqrt(weights[part, None])
 
     if len(parts) > 4:

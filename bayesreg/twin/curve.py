@@ -1,5 +1,6 @@
 """A non-linear model's PyMC density, whitened at its mode."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,25 @@ import pytensor.tensor as pt
 from bayesreg.data.rows import Rows
 from bayesreg.model.expression import evaluate
 from bayesreg.model.functions import NUMPY
-from bayesreg.model.resolved import ResolvedCurve
+from bayesreg.model.layout import CurveLayout
 from bayesreg.optimise.least_squares import Residuals, solve
-from bayesreg.optimise.objective import differenced_hessian, inverse_root
 from bayesreg.results.route import Mode, blocks
 from bayesreg.results.variables import variables
-from bayesreg.twin.compiled import Compiled, Gradient
-from bayesreg.twin.readable import Description, curve_functions, must_be_compiled, readable_model
+from bayesreg.twin.compiled import Compiled
+from bayesreg.twin.description import Description
+from bayesreg.twin.readable import curve_functions, must_be_compiled, write_model
 from bayesreg.twin.separable import MOST_SEPARATED, separated
-from bayesreg.twin.target import Target, climb, maximise
+from bayesreg.twin.target import Target, maximise, whitened_at_peak
 
 # Up to here, optimising through NumPy is quicker than compiling first.
 _FEW_ROWS = 2000
 
 
-def _is_compiled(model: ResolvedCurve, rows: Rows) -> bool:
+def _is_compiled(model: CurveLayout, rows: Rows) -> bool:
     return len(rows) > _FEW_ROWS or must_be_compiled(model.tree)
 
 
-def _least_squares(model: ResolvedCurve, rows: Rows, start: np.ndarray) -> np.ndarray:
+def _least_squares(model: CurveLayout, rows: Rows, start: np.ndarray) -> np.ndarray:
     """The least-squares fit by PyTensor's derivatives: a general optimiser alone is easily lost."""
     theta = pt.dvector("theta")
     # With a copy of each parameter for each row, one gradient of the sum holds the whole Jacobian.
@@ -43,47 +44,37 @@ def _least_squares(model: ResolvedCurve, rows: Rows, start: np.ndarray) -> np.nd
     return solution.x if solution.is_regular else start
 
 
-def _rss(model: ResolvedCurve, rows: Rows, theta: np.ndarray) -> float:
+def _rss(model: CurveLayout, rows: Rows, theta: np.ndarray) -> float:
     with np.errstate(all="ignore"):
         errors = evaluate(model.tree, dict(zip(model.inputs, rows.X.T)) | dict(zip(model.parameters, theta))) - rows.y
     return float(np.sum(errors**2 * (1 if rows.weights is None else rows.weights)))
 
 
-def _local_root(density: Gradient, size: int, units: np.ndarray) -> np.ndarray:
-    """A whitening at the origin, refined from a rough one so that the differences are well scaled."""
-    root = units
-    for _ in range(3):
-        hessian = differenced_hessian(lambda t: -density(t)[1], np.zeros(size), 1e-3 * root.T) / 1e-6
-        root = root @ inverse_root(np.nan_to_num(hessian) + 1e-4 * np.eye(size))[0]
-    return root
-
-
-def _change_of_variables(model: ResolvedCurve, rows: Rows, built: Any) -> tuple[dict[Any, Any], Any]:
+def _change_of_variables(model: CurveLayout, rows: Rows, built: Any) -> tuple[dict[Any, Any], Any]:
     own = {name: built[variable.name] for name, variable in zip(model.parameters, variables(model))}
-    *columns, y = built.data_vars
-    inputs = dict(zip(model.inputs, columns))
+    inputs, y = dict(zip(model.inputs, built.data_vars)), built["y observed"]
     precision = pt.ones_like(y) / built["y"].owner.op.dist_params(built["y"].owner)[1] ** 2
     found, log_jacobian = separated(pt, curve_functions(model.tree, rows), model, own | inputs, y, precision)
     *values, log_jacobian = built.replace_rvs_by_values([*found.values(), log_jacobian])
     return {built.rvs_to_values[own[name]]: value for name, value in zip(found, values)}, log_jacobian
 
 
-def _from_offsets(model: ResolvedCurve, rows: Rows, draws: np.ndarray) -> None:
+def _from_offsets(model: CurveLayout, rows: Rows, draws: np.ndarray) -> None:
     """Put the linear parameters in place of their offsets."""
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     for part in blocks(len(draws), len(rows)):
         values = dict(zip(model.parameters, draws[part].T)) | dict(zip(model.inputs, rows.X.T[:, :, None]))
-        sigma = draws[part, -1] if model.unknown_scales else model.scales["sigma"]
+        sigma: Any = draws[part, -1] if model.unknown_scales else model.scales["sigma"]
         found, _ = separated(np, NUMPY, model, values, rows.y[:, None], weights[:, None] / sigma**2)
         for name, value in found.items():
             draws[part, model.parameters.index(name)] = value
 
 
 def curve_target(
-    description: Description, model: ResolvedCurve, theta: np.ndarray, for_sampling: bool, is_bent: bool = False
+    description: Description, model: CurveLayout, theta: np.ndarray, for_sampling: bool, is_bent: bool = False
 ) -> Target:
     """The density near `theta`, which settles which mode is meant. `is_bent` says that it is far from normal."""
-    built, rows = readable_model(description), description.rows
+    built, rows = write_model(description).model, description.rows
     offsets = model.linear_parameters[:MOST_SEPARATED] * is_bent
     change = _change_of_variables(model, rows, built) if offsets else None
     compiled = Compiled(built, for_sampling, for_sampling or _is_compiled(model, rows), change)
@@ -104,14 +95,7 @@ def curve_target(
             np.where(positive, np.log(np.maximum(natural, 1e-12)), natural),
         )
         root = np.diag(np.where(boxed | positive | (centre == 0), 1e-2, 1e-2 * np.abs(centre)))
-        for _ in range(3):
-            root = _local_root(compiled.bind(data, centre, np.eye(len(centre))), len(centre), root)
-            limit = np.where(boxed | positive, np.maximum(np.linalg.norm(root, axis=1) / 2, 1), 1)
-            root = root / limit[:, None]
-            moved = climb(compiled.bind(data, centre, root), np.zeros(len(centre)), gtol=1e-4)
-            centre = centre + root @ moved
-            if np.abs(moved).max() < 0.5:
-                break
+        centre, root = whitened_at_peak(partial(compiled.bind, data), centre, root, boxed | positive, rounds=3)
 
     def parameters(t: np.ndarray) -> np.ndarray:
         free = centre + t @ root.T
@@ -125,7 +109,7 @@ def curve_target(
     return Target(compiled.bind(data, centre, root), len(centre), parameters, np.linalg.slogdet(root)[1])
 
 
-def curve_mode(description: Description, model: ResolvedCurve, start: np.ndarray, is_near: bool) -> Mode:
+def curve_mode(description: Description, model: CurveLayout, start: np.ndarray, is_near: bool) -> Mode:
     theta = start if is_near else _least_squares(model, description.rows, start)
     values = maximise(curve_target(description, model, theta, for_sampling=False))
     return Mode(model, values, _rss(model, description.rows, values))

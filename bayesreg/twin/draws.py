@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import GroupRows, Rows
 from bayesreg.model.expression import evaluate
-from bayesreg.model.resolved import Resolved, ResolvedCurve, ResolvedLinear
+from bayesreg.model.layout import CurveLayout, Layout, LinearLayout
 from bayesreg.results.diagnostics import Diagnostics
 from bayesreg.results.route import Marginals, Route, blocks
+from bayesreg.twin.description import covariance_matrix
 
 
 @dataclass
@@ -53,13 +54,29 @@ class Empirical:
         return np.column_stack([special.ndtr((x[:, None] - self.values) / sd).mean(axis=1) for x in values.T])
 
 
+def fitted_function(model: Layout, rows: Rows, draws: np.ndarray) -> np.ndarray:
+    """Rows by draws: the regression function, without the effects of new groups."""
+    if isinstance(model, CurveLayout):
+        values = dict(zip(model.parameters, draws.T)) | dict(zip(model.inputs, rows.X.T[:, :, None]))
+        with np.errstate(all="ignore"):
+            return evaluate(model.tree, values) + np.zeros((len(rows), len(draws)))
+    assert isinstance(model, LinearLayout)
+    design = np.column_stack([np.ones((len(rows), int(model.intercept))), rows.X])
+    mu = design @ draws[:, : len(model.names)].T
+    for name, (labels, Z, _) in rows.groups.items():
+        codes, effects = labels.codes_among(model.levels[name]), draws.T[model.effect_spans[name]]
+        for column, own in zip(Z.T, np.split(effects, Z.shape[1])):
+            mu[codes >= 0] += column[codes >= 0, None] * own[codes[codes >= 0]]
+    return mu if rows.offset is None else mu + rows.offset[:, None]
+
+
 class Sampled(Route):
     """`values` has the shape (chain, draw, parameter)."""
 
     method = "nuts"
 
     def __init__(
-        self, model: Resolved, values: np.ndarray, statistics: dict[str, np.ndarray], diagnostics: Diagnostics
+        self, model: Layout, values: np.ndarray, statistics: dict[str, np.ndarray], diagnostics: Diagnostics
     ) -> None:
         self.model, self.values, self.statistics, self.diagnostics = model, values, statistics, diagnostics
         self.flat = values.reshape(-1, values.shape[2])
@@ -68,10 +85,10 @@ class Sampled(Route):
         if diagnostics.problems:
             self.notes.append(f"NOT CONVERGED: {' '.join(diagnostics.problems)} Do not rely on these numbers.")
 
-    def parameters(self) -> Iterator[Marginals]:
-        first_scale = self.flat.shape[1] - len(self.model.reported_scales)
-        yield from (Empirical(self.flat.T[part]) for part in blocks(first_scale, len(self.flat)))
-        yield from (Empirical(column[None]) for column in self.flat.T[first_scale:])
+    def parameters(self, with_effects: bool = True) -> Iterator[Marginals]:
+        count = self.model.theta_start if with_effects else len(self.model.names)
+        yield from (Empirical(self.flat.T[part]) for part in blocks(count, len(self.flat)))
+        yield from (Empirical(column[None]) for column in self.flat.T[self.model.theta_start :])
 
     def coef_mean(self) -> np.ndarray:
         return self.flat[:, : len(self.model.names)].mean(axis=0)
@@ -85,40 +102,40 @@ class Sampled(Route):
     def many_draws(self, most: int = 0) -> np.ndarray:
         return self.flat
 
-    def _function(self, rows: Rows, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Rows by draws: the function without the effects of new groups, and the sd of those effects."""
-        model = self.model
-        unseen = np.zeros((len(rows), 1))
-        if isinstance(model, ResolvedCurve):
-            values = dict(zip(model.parameters, draws.T)) | dict(zip(model.inputs, rows.X.T[:, :, None]))
-            with np.errstate(all="ignore"):
-                return evaluate(model.tree, values) + np.zeros((len(rows), len(draws))), unseen
-        assert isinstance(model, ResolvedLinear)
-        design = np.column_stack([np.ones((len(rows), int(model.intercept))), rows.X])
-        mu = design @ draws[:, : len(model.names)].T
-        if rows.groups is not None:
-            codes = rows.groups.codes_among(model.levels)
-            mu[codes >= 0] += draws.T[len(model.names) + codes[codes >= 0]]
-            if model.group_scale:
-                unseen = np.outer(codes < 0, self.scale_draws(model.group_scale, draws))
-        return mu, unseen
+    def _new_levels(self, rows: Rows, draws: np.ndarray) -> Iterator[tuple[np.ndarray, GroupRows, np.ndarray]]:
+        """For each covariance: the rows whose level the fit has not seen, their groups, and its matrix in each draw."""
+        theta = {name: self.theta_draws(name, draws) for name in self.model.theta}
+        for grouping in self.model.pooled:
+            own = rows.groups.get(grouping.name)
+            if own and (is_new := own.labels.codes_among(grouping.levels) < 0).any():
+                for covariance in grouping.design.covariances:
+                    new = own._replace(Z=own.Z[:, covariance.span]).take(is_new)
+                    yield is_new, new, covariance_matrix(covariance, theta)
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        mu, unseen = self._function(rows, draws)
-        if rows.groups is not None and unseen.any():
-            mu += unseen * rng.standard_normal((len(rows.groups.levels), len(draws)))[rows.groups.codes]
+        mu = fitted_function(self.model, rows, draws)
+        for is_new, (labels, Z, _), matrices in self._new_levels(rows, draws):
+            variances, axes = np.linalg.eigh(matrices)
+            white = rng.standard_normal((len(labels.levels), *variances.shape)) * np.sqrt(np.maximum(variances, 0))
+            mu[is_new] += np.einsum("ia,dab,idb->id", Z, axes, white[labels.codes])
         return mu.T
 
     def log_likelihood(self, rows: Rows) -> np.ndarray:
         """log p(y | draw) for fitted rows, with a column for each draw."""
-        sd = self.scale_draws("sigma", self.flat) / np.sqrt(1.0 if rows.weights is None else rows.weights[:, None])
-        errors = (rows.y[:, None] - self._function(rows, self.flat)[0]) / sd
+        sd = self.theta_draws("sigma", self.flat) / np.sqrt(1.0 if rows.weights is None else rows.weights[:, None])
+        errors = (rows.y[:, None] - fitted_function(self.model, rows, self.flat)) / sd
         return -(errors**2) / 2 - np.log(np.sqrt(2 * np.pi) * sd)
 
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Empirical, Empirical | None]]:
-        sigma, rows = self.scale_draws("sigma", self.flat), rows.coded_by(getattr(self.model, "levels", ()))
+        sigma, rows = self.theta_draws("sigma", self.flat), rows.coded_by(self.model.levels)
         for part in blocks(len(rows), len(self.flat)):
-            mu, unseen = self._function(rows.take(part), self.flat)
+            piece = rows.take(part)
+            mu = fitted_function(self.model, piece, self.flat)
+            unseen = np.zeros(mu.shape if piece.groups else (len(mu), 1))
+            for is_new, (_, Z, _), matrices in self._new_levels(piece, self.flat):
+                unseen[is_new] = np.sqrt(
+                    unseen[is_new] ** 2 + np.maximum(np.einsum("ia,dab,ib->id", Z, matrices, Z), 0)
+                )
             observation = (
                 None if weights is None else Empirical(mu, np.hypot(unseen, sigma / np.sqrt(weights[part, None])))
             )

@@ -1,32 +1,92 @@
-"""The twin's own marginal likelihood of the scales, which tests the values that "evidence" chooses."""
+"""The twin's own marginal likelihood of θ, which tests the values that "evidence" chooses.
+
+A point of θ is the logs of all the model's scales, and then a number for each correlation: the asinh of an entry of
+the Cholesky factor over the diagonal entry of its row. Results are up to a constant.
+
+Data and priors are all rows with a target and an sd. With R the QR factor of [rows target]/sd, the integral over the
+coefficients is exp(−R[-1, -1]²/2) / (∏ sd · ∏ |R[j, j]|).
+"""
+
+from collections.abc import Mapping
 
 import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
 
+from bayesreg.model.layout import LinearLayout
 from bayesreg.results.route import blocks
-from bayesreg.twin.whitened import Whitened
+from bayesreg.twin.description import Description, covariance_matrix
+from bayesreg.twin.whitened import Whitened, prior_rows, scale_powers
 
 
-def log_marginal_likelihood(whitened: Whitened, log_scales: np.ndarray) -> np.ndarray:
-    """log p(y | scales), up to a constant, for each row of the logs of all the model's scales.
+def as_points(model: LinearLayout, theta: Mapping[str, float | np.ndarray]) -> np.ndarray:
+    """From every member of θ as its prior sees it, along the last axis."""
+    found = {name: np.log(theta[name]) for name in model.scales}
+    for covariance in (own for grouping in model.pooled for own in grouping.design.covariances):
+        root = np.linalg.cholesky(covariance_matrix(covariance, {**theta, **dict.fromkeys(covariance.sds, 1.0)}))
+        for name, j, i in zip(covariance.pairs, *np.triu_indices(len(covariance.sds), 1)):
+            found[name] = np.arcsinh(root[..., i, j] / root[..., i, i])
+    return np.stack(np.broadcast_arrays(*(found[name] for name in model.theta)), axis=-1)
 
-    Data, priors and group means are all rows with a target and an sd. With R the QR factor of [rows target]/sd,
-    the integral over the coefficients is exp(−R[-1, -1]²/2) / (∏ sd · ∏ |R[j, j]|).
-    """
-    data, size = whitened.data, whitened.size
-    rows = np.column_stack([data["rows"], data["targets"]])
-    if whitened.grouping == "pooled":
-        rows = np.vstack([rows, np.column_stack([data["group rows"], data["group targets"]])])
-    result = -log_scales @ data["counts"]
-    if whitened.grouping != "none":
-        # One row's worth of each group is its mean, which has an sd of its own or is taken up by a fixed effect.
-        result += len(data["group weights"]) * log_scales[:, 0]
-    for part in blocks(len(log_scales), rows.size):
-        logs = log_scales[part]
-        sd = np.exp(logs @ data["row powers"].T)
-        if whitened.grouping == "pooled":
-            mean_sd = np.sqrt(np.exp(2 * logs[:, -1:]) + np.exp(2 * logs[:, :1]) / data["group weights"])
+
+def _log_integral(rows: np.ndarray, size: int) -> np.ndarray:
+    diagonal = np.linalg.qr(rows, mode="r").diagonal(axis1=-2, axis2=-1)
+    return -np.log(np.abs(diagonal[..., :size])).sum(axis=-1) - (diagonal[..., size:] ** 2).sum(axis=-1) / 2
+
+
+def from_compression(whitened: Whitened, points: np.ndarray) -> np.ndarray:
+    """A group's mean is one more row, with an sd of its own, unless a fixed effect takes it up."""
+    sets, groups = whitened.sets, whitened.groups
+    rows, result = np.column_stack([sets.rows, sets.targets]), -points @ sets.counts
+    if groups:
+        result += len(groups.weights) * points[:, 0]
+    if groups and whitened.model.pooled:
+        rows = np.vstack([rows, np.column_stack([groups.rows, groups.targets])])
+    for part in blocks(len(points), rows.size):
+        logs = points[part]
+        sd = np.exp(logs @ sets.row_powers.T)
+        if groups and whitened.model.pooled:
+            mean_sd = np.sqrt(np.exp(2 * logs[:, -1:]) + np.exp(2 * logs[:, :1]) / groups.weights)
             sd = np.hstack([sd, mean_sd])
             result[part] -= np.log(mean_sd).sum(axis=1)
-        diagonal = np.linalg.qr(rows / sd[:, :, None], mode="r").diagonal(axis1=1, axis2=2)
-        result[part] -= np.log(np.abs(diagonal[:, :size])).sum(axis=1) + (diagonal[:, size:] ** 2).sum(axis=1) / 2
+        result[part] += _log_integral(rows / sd[:, :, None], whitened.size)
     return result
+
+
+def _effect_columns(description: Description, model: LinearLayout, at: Mapping[str, float]) -> sparse.csc_array:
+    """ZΛ, with a column for each effect, where ΛΛᵀ is the effects' covariance over σ²."""
+    parts, n = [], len(description.rows)
+    for grouping in model.pooled:
+        (labels, Z, _), size, roots, centres = description.rows.groups[grouping.name], grouping.n_columns, [], []
+        for covariance in grouping.design.covariances:
+            root = np.eye(len(covariance.sds))
+            root.T[np.triu_indices(len(root), 1)] = [np.sinh(at[name]) for name in covariance.pairs]
+            sds = np.exp([at[name] - at["sigma"] for name in covariance.sds])
+            roots.append(root * (sds / np.linalg.norm(root, axis=1))[:, None])
+            centres.append(description.centres(grouping.design, covariance))
+        values = (Z - np.concatenate(centres)) @ linalg.block_diag(*roots)
+        columns = size * labels.codes_among(grouping.levels)[:, None] + np.arange(size)
+        parts.append(
+            sparse.csr_array((values.ravel(), columns.ravel(), size * np.arange(n + 1)), (n, grouping.n_effects))
+        )
+    return sparse.hstack(parts, format="csc")
+
+
+def from_rows(description: Description, model: LinearLayout, points: np.ndarray) -> np.ndarray:
+    """For any groups. Each column of [X y] is first fitted by the effects, in a ridge regression."""
+    rows, priors, result = description.rows, prior_rows(model), []
+    roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
+    data = np.column_stack([rows.X, rows.y if rows.offset is None else rows.y - rows.offset])
+    if model.has_flat_level:
+        data = data - data.mean(axis=0)
+    data = np.pad(data, ((0, 0), (int(model.intercept), 0)), constant_values=1) * roots[:, None]
+    for point in points:
+        Z = sparse.diags_array(roots) @ _effect_columns(description, model, dict(zip(model.theta, point)))
+        lu = splu((Z.T @ Z + sparse.eye_array(Z.shape[1])).tocsc(), "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+        effects = lu.solve(Z.T @ data)
+        log_sds = scale_powers(model) @ point[: len(model.scales)]
+        sets = [np.vstack([data - Z @ effects, effects]), *priors]
+        stacked = np.vstack([own / np.exp(log_sd) for own, log_sd in zip(sets, log_sds)])
+        constant = log_sds @ [len(rows), *map(len, priors)] + np.log(np.abs(lu.U.diagonal())).sum() / 2
+        result.append(_log_integral(stacked, len(model.names)) - constant)
+    return np.array(result)

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import nutpie
 import pyarrow as pa
+from nutpie.compiled_pyfunc import from_pyfunc
+from nutpie.sample import CompiledModel
 from tqdm.auto import tqdm
 
 from bayesreg.errors import ConvergenceError
-from bayesreg.model.resolved import Resolved
+from bayesreg.model.layout import Layout
 from bayesreg.results.diagnostics import diagnose
 from bayesreg.threads import one_blas_thread
 from bayesreg.twin.draws import Sampled
@@ -39,9 +41,24 @@ def _initial_point(target: Target, seed: int) -> np.ndarray:
     return next((t / 2**k for k in range(50) if _is_usable(target, t / 2**k)), 0 * t)
 
 
+def _for_nutpie(target: Target) -> CompiledModel:
+    """A model whose one variable, `t`, is the target's point."""
+    start = partial(_initial_point, target)
+    if isinstance(target.density, Native):
+        return target.density.for_nutpie(target.size, start)
+    return from_pyfunc(
+        target.size,
+        lambda: target.density,
+        lambda *_: lambda t: {"t": t.copy()},
+        [np.dtype(float)],
+        [(target.size,)],
+        ["t"],
+        make_initial_point_fn=start,
+    )
+
+
 def _run(target: Target, draws: int, chains: int, seed: int, settings: tuple[int, float], progress: bool | None) -> Any:
-    assert isinstance(target.density, Native)
-    compiled = target.density.for_nutpie(target.size, partial(_initial_point, target))
+    compiled, is_native = _for_nutpie(target), isinstance(target.density, Native)
     total, quiet = chains * (draws + settings[0]), None if progress is None else not progress
     with (
         tqdm(total=total, desc="Sampling", unit=" draws", leave=False, disable=quiet) as bar,
@@ -56,6 +73,8 @@ def _run(target: Target, draws: int, chains: int, seed: int, settings: tuple[int
             draws=draws,
             tune=settings[0],
             chains=chains,
+            # A PyTensor function keeps its working state to itself, so only one chain at a time may call it.
+            cores=None if is_native else 1,
             seed=seed,
             target_accept=settings[1],
             progress_bar=False,
@@ -72,7 +91,7 @@ def _run(target: Target, draws: int, chains: int, seed: int, settings: tuple[int
 
 
 def sample_target(
-    model: Resolved,
+    model: Layout,
     target: Target,
     chosen: dict[str, float],
     draws: int,
@@ -80,7 +99,7 @@ def sample_target(
     seed: int | None,
     progress: bool | None,
 ) -> Run:
-    """Sample, with more care each time that the chains fail. `chosen` scales are held at their values."""
+    """Sample, with more care each time that the chains fail. `chosen` members of θ are held at their values."""
     if not _is_usable(target, np.zeros(target.size)):
         raise ConvergenceError("PyMC's density or its gradient is not finite at the mode, so NUTS cannot start.")
     seeds = np.random.default_rng(seed).integers(2**62, size=len(_SETTINGS)).tolist()

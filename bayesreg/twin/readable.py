@@ -1,10 +1,10 @@
 """The model as one would write it in PyMC by hand, row by row.
 
-It is built from the user's own description and the columns' names. It matches priors to columns, and turns weights
-into sds, for itself, so that a mistake in `model/resolved.py` or `data/rows.py` shows as a disagreement.
+It is built from the user's own description and the columns' names. It matches priors to columns, works out default
+priors, and turns weights into sds, for itself, so that a mistake in `model/resolution.py` or `data/rows.py` shows as
+a disagreement.
 """
 
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,139 +13,48 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from bayesreg.data.dataset import Basis, Model
 from bayesreg.data.rows import Rows
 from bayesreg.model.expression import Node, evaluate, walk
 from bayesreg.model.linear import Linear
 from bayesreg.model.nonlinear import Nonlinear, right_side
-from bayesreg.model.priors import Flat, HalfStudentT, Normal, Scale, ScalePrior
-from bayesreg.model.resolved import coef_sd_name, group_sd_name, plain_spelling
-from bayesreg.results.variables import Variable, variable_name
-from bayesreg.twin.distributions import random_variable
+from bayesreg.results.variables import effect_variables, variable_name
+from bayesreg.twin.description import Description
 from bayesreg.twin.expression import FUNCTIONS, GUARDED_FUNCTIONS
+from bayesreg.twin.families.normal import observe
+from bayesreg.twin.priors import random_variable
+from bayesreg.twin.terms.coefficients import declare_coefficients
+from bayesreg.twin.terms.groups import Factor, declare_factor
+from bayesreg.twin.writer import Tensor, Writer
 
 
-class Description(NamedTuple):
-    """What the readable model is built from.
+class Written(NamedTuple):
+    """A PyMC model, with the pieces that a sampler's change of variables needs. `plain_mean` leaves out the groups."""
 
-    `variables` and `levels` supply only names, and `chosen` holds the value of each "evidence" scale.
-    """
-
-    model: Model
-    basis: Basis
-    rows: Rows
-    variables: list[Variable]
-    levels: Sequence[Any]
-    chosen: Mapping[str, float]
+    model: pm.Model
+    sigma: Tensor
+    plain_mean: TensorVariable
+    factors: list[Factor]
 
 
-class _Writer:
-    """Declares the variables of one description in the current PyMC model. `options` go to each scalar."""
+def _linear_mean(writer: Writer, model: Linear, sigma: Tensor) -> TensorVariable:
+    mu = pt.zeros(())
+    if model.intercept is not False or writer.basis.columns:
+        coef = declare_coefficients(writer, model, sigma)
+        # This is pm.Data, without its copy of the design.
+        X = pytensor.shared(writer.rows.X, "X", borrow=True)
+        pm.modelcontext(None).register_data_var(X, dims=("obs", "column"))
+        mu = X @ coef if model.intercept is False else coef[0] + X @ coef[1:]
+    return mu if writer.rows.offset is None else mu + writer.per_row("offset", writer.rows.offset)
 
-    def __init__(self, description: Description, options: dict[str, Any]) -> None:
-        self.description, self.options = description, options
-        self.basis, self.rows = description.basis, description.rows
-        self.taken = [variable.name for variable in description.variables]
 
-    def scale(self, name: str, scale: Scale) -> TensorVariable | np.float64:
-        if isinstance(scale, ScalePrior):
-            return random_variable(variable_name(name, ()), scale, **self.options)
-        if scale == "evidence":
-            return np.float64(self.description.chosen[name])
-        return np.float64(scale)
-
-    def per_row(self, name: str, values: np.ndarray | None) -> TensorVariable:
-        name = variable_name(name, (*self.taken, "y", "obs", "chain", "draw", "column", "mu", "mu_y"))
-        self.taken.append(name)
-        return pm.Data(name, values, dims="obs")
-
-    def noise_sd(self, sigma: TensorVariable | np.float64) -> TensorVariable | np.float64:
-        model = self.description.model
-        if model.noise_sd is not None:
-            return self.per_row("noise_sd", self.rows.given_noise)
-        if model.weights is not None:
-            return sigma / pt.sqrt(self.per_row("weights", self.rows.given_noise))
-        return sigma
-
-    def _columns_named(self, key: object) -> list[int]:
-        """The design's columns that a key of `coef` names, in the order in which it names them."""
-        if isinstance(key, tuple):
-            return [column for name in key for column in self._columns_named(name)]
-        columns, terms = np.array(self.basis.columns, dtype=object), np.array(self.basis.terms, dtype=object)
-        is_named = (columns == key) | (terms == key)
-        if not is_named.any():
-            respell, wanted = np.vectorize(plain_spelling), plain_spelling(str(key))
-            is_named = (respell(columns) == wanted) | (respell(terms) == wanted)
-        return np.flatnonzero(is_named).tolist()
-
-    def _normal_priors(self, model: Linear) -> list[tuple[object, Normal, np.ndarray]]:
-        """Each normal prior, with its key and the positions in `coef` that it covers."""
-        first = 0 if model.intercept is False else 1
-        given: list[tuple[object, object, Sequence[int]]] = [("Intercept", model.intercept, [-1])]
-        if isinstance(model.coef, dict):
-            given += [(key, prior, self._columns_named(key)) for key, prior in model.coef.items()]
-        elif self.basis.columns:
-            given.append(("coef", model.coef, range(len(self.basis.columns))))
-        return [(key, prior, first + np.array(columns)) for key, prior, columns in given if isinstance(prior, Normal)]
-
-    def _coefficients(self, model: Linear, sigma: TensorVariable | np.float64) -> TensorVariable:
-        normals = self._normal_priors(model)
-        if not normals:
-            return pm.Flat("coef", dims="term")
-        size = len(self.description.variables[0].labels)
-        is_correlated = any(prior.cov for _, prior, _ in normals)
-        n_unknown = sum(prior.has_unknown_sd for _, prior, _ in normals)
-        mean, sd = np.zeros(size), pt.zeros(size)
-        correlation = np.eye(size if is_correlated else 0)
-        for key, prior, positions in normals:
-            mean[positions] = prior.mu
-            if prior.cov:
-                own_sd = np.sqrt(np.diag(prior.cov))
-                correlation[np.ix_(positions, positions)] = prior.cov / np.outer(own_sd, own_sd)
-            elif prior.has_unknown_sd:
-                own_sd = self.scale(coef_sd_name(key, n_unknown), prior.sd) * np.array(prior.unit or 1.0)
-            else:
-                own_sd = np.array(prior.sd)
-            sd = sd[positions].set(own_sd * sigma if prior.relative else own_sd)
-        covered = np.sort(np.concatenate([positions for _, _, positions in normals]))
-        if is_correlated:
-            root = np.linalg.cholesky(correlation[np.ix_(covered, covered)])
-            kind, spread = pm.MvNormal, {"chol": sd[covered, None] * root}
-        else:
-            kind, spread = pm.Normal, {"sigma": sd[covered]}
-        if len(covered) == size:
-            return kind("coef", mean, **spread, dims="term")
-        coef = pm.Flat("coef", dims="term")
-        pm.Potential("coef prior", pm.logp(kind.dist(mean[covered], **spread), coef[covered]).sum())
-        return coef
-
-    def _effects(self, model: Linear, group: str, variable: Variable) -> TensorVariable:
-        if isinstance(model.group_sd, Flat):
-            return pm.Flat(variable.name, dims=variable.dim)
-        group_sd = model.group_sd or HalfStudentT(3, self.rows.y.std(ddof=1))
-        return pm.Normal(variable.name, 0, self.scale(group_sd_name(group), group_sd), dims=variable.dim)
-
-    def linear_mean(self, model: Linear, sigma: TensorVariable | np.float64) -> TensorVariable:
-        mu, has_coefficients = pt.zeros(()), model.intercept is not False or bool(self.basis.columns)
-        if has_coefficients:
-            coef = self._coefficients(model, sigma)
-            # This is pm.Data, without its copy of the design.
-            X = pytensor.shared(self.rows.X, "X", borrow=True)
-            pm.modelcontext(None).register_data_var(X, dims=("obs", "column"))
-            mu = X @ coef if model.intercept is False else coef[0] + X @ coef[1:]
-        if self.basis.group is not None and self.rows.groups is not None:
-            effects = self._effects(model, self.basis.group, self.description.variables[1 if has_coefficients else 0])
-            mu = mu + effects[pm.Data("group", self.rows.groups.codes_among(self.description.levels), dims="obs")]
-        return mu
-
-    def curve(self, model: Nonlinear) -> TensorVariable:
-        values: dict[str, Any] = dict(model.fixed)
-        for name, column in zip(self.basis.columns, self.rows.X.T):
-            values[name] = self.per_row(name, column)
-        for name, variable in zip(model.parameters, self.description.variables):
-            values[name] = random_variable(variable.name, model.prior(name), **self.options)
-        tree = right_side(model.formula_for(list(self.basis.columns)))
-        return evaluate(tree, values, curve_functions(tree, self.rows))
+def _curve(writer: Writer, model: Nonlinear) -> TensorVariable:
+    values: dict[str, Any] = dict(model.fixed)
+    for name, column in zip(writer.basis.columns, writer.rows.X.T):
+        values[name] = writer.per_row(name, column)
+    for name, variable in zip(model.parameters, writer.description.variables):
+        values[name] = random_variable(variable.name, model.prior(name), **writer.options)
+    tree = right_side(model.formula_for(list(writer.basis.columns)))
+    return evaluate(tree, values, curve_functions(tree, writer.rows))
 
 
 def curve_functions(tree: Node, rows: Rows) -> dict[str, Any]:
@@ -159,28 +68,48 @@ def must_be_compiled(tree: Node) -> bool:
     return sum(node.is_leaf for node in walk(tree)) >= 30
 
 
-def readable_model(description: Description, **options: Any) -> pm.Model:
-    """y ~ Normal(mu, sd) over the rows. `options` go to each scalar variable."""
-    model, rows, writer = description.model, description.rows, _Writer(description, options)
+def write_model(description: Description, **options: Any) -> Written:
+    """`options` go to each variable that has bounds."""
+    model, rows, writer = description.model, description.rows, Writer(description, options)
     coords = {variable.dim: variable.labels for variable in description.variables if variable.dim}
     with pm.Model(coords=coords, model=None) as built:
         built.add_coord("obs", length=len(rows))
         built.add_coord("column", length=rows.X.shape[1])
         sigma = writer.scale("sigma", model.sigma or 1.0)
-        mu = writer.linear_mean(model, sigma) if isinstance(model, Linear) else writer.curve(model)
-        sd = writer.noise_sd(sigma)
-        # As data, and not a constant, y lets a compiled curve be reused.
-        y = rows.y if isinstance(model, Linear) else pm.Data("y observed", rows.y)
-        pm.Normal("y", mu, sd, observed=y, dims="obs")
-    return built
+        if isinstance(model, Linear):
+            mu, y = _linear_mean(writer, model, sigma), rows.y
+            factors = [declare_factor(writer, model, design) for design in description.basis.groups]
+        else:
+            # As data, and not a constant, y lets a compiled curve be reused.
+            mu, factors, y = _curve(writer, model), [], pm.Data("y observed", rows.y)
+        observe(writer, sum((factor.term for factor in factors), mu), sigma, y)
+    return Written(built, sigma, mu, factors)
+
+
+def _free_values(description: Description, written: Written, point: np.ndarray) -> dict[str, np.ndarray]:
+    """PyMC's free variables, from a row of parameters as they are printed."""
+    values = {variable.name: point[variable.at] for variable in description.variables}
+    names = [name for factor in written.factors for name in factor.design.theta_names]
+    theta = description.at_centres({name: values[own] for name in names if (own := variable_name(name, ())) in values})
+    for factor in written.factors:
+        effects = np.column_stack([values[name] for name in effect_variables(factor.design)])
+        for part in factor.parts:
+            values |= part.free_values(theta, effects[:, part.covariance.span])
+    return {variable.name: values[variable.name] for variable in written.model.free_RVs}
 
 
 def log_densities(description: Description, points: np.ndarray) -> np.ndarray:
-    """The readable model's joint log density, with no Jacobian, at each row of parameters."""
-    built = readable_model(description, default_transform=None)
-    model, basis = description.model, description.basis
+    """The joint log density at each row of parameters: of the sds and correlations themselves, with no Jacobian."""
+    written, model, basis = write_model(description, default_transform=None), description.model, description.basis
     is_compiled = isinstance(model, Nonlinear) and must_be_compiled(right_side(model.formula_for(list(basis.columns))))
     # Otherwise, a few evaluations do not repay compiling.
-    logp = built.compile_logp(jacobian=False, mode="NUMBA" if is_compiled else "FAST_COMPILE")
-    with np.errstate(all="ignore"):
-        return np.array([logp({v.name: point[v.at] for v in description.variables}) for point in points], dtype=float)
+    mode = "NUMBA" if is_compiled or len(written.model.free_RVs) > 25 else "FAST_COMPILE"
+    logp, found = written.model.compile_logp(jacobian=False, mode=mode), []
+    roots = [part.correlation_root for factor in written.factors for part in factor.parts]
+    for point in points:
+        with np.errstate(all="ignore"):
+            values = _free_values(description, written, point)
+            # PyMC's LKJ is a density of the Cholesky factor L, which is that of the correlations times ∏ Lᵢᵢⁿ⁻ⁱ.
+            diagonals = [values[root.name].diagonal() for root in roots if isinstance(root, TensorVariable)]
+            found.append(logp(values) - sum(np.arange(len(own))[::-1] @ np.log(own) for own in diagonals))
+    return np.array(found, dtype=float)

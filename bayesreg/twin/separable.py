@@ -6,15 +6,16 @@ Like the stretch of a linear model, this is only a change of variables. It strai
 from typing import Any
 
 from bayesreg.model.expression import evaluate
+from bayesreg.model.layout import CurveLayout
 from bayesreg.model.priors import Normal
-from bayesreg.model.resolved import ResolvedCurve
+from bayesreg.twin.offsets import from_offsets
 
 # The graph grows as the cube of their number.
 MOST_SEPARATED = 5
 
 
 def separated(
-    xp: Any, functions: Any, model: ResolvedCurve, values: dict[str, Any], y: Any, precision: Any
+    xp: Any, functions: Any, model: CurveLayout, values: dict[str, Any], y: Any, precision: Any
 ) -> tuple[dict[str, Any], Any]:
     """The linear parameters and the log Jacobian, where `values` holds their offsets, the rest and the inputs.
 
@@ -25,19 +26,13 @@ def separated(
     zeros = values | dict.fromkeys(names, 0.0)
     base = evaluate(model.tree, zeros, functions)
     columns = [evaluate(model.tree, zeros | {name: 1.0}, functions) - base for name in names]
-    lower: dict[tuple[int, int], Any] = {}
-    solved: list[Any] = []
+    precisions: dict[tuple[int, int], Any] = {}
+    pulls = []
     for i, at in enumerate(chosen):
         prior, weighted = model.priors[at], columns[i] * precision
         own, pull = (prior.sd**-2, prior.mu / prior.sd**2) if isinstance(prior, Normal) else (0.0, 0.0)
-        for j in range(i + 1):
-            total = (weighted * columns[j]).sum(axis=0)
-            known = sum(lower[i, k] * lower[j, k] for k in range(j))
-            lower[i, j] = xp.sqrt(total * (1 + 1e-12) + own - known) if i == j else (total - known) / lower[j, j]
-        pull = pull + (weighted * (y - base)).sum(axis=0)
-        solved.append((pull - sum(lower[i, k] * solved[k] for k in range(i))) / lower[i, i])
-    found: dict[str, Any] = {}
-    for i in reversed(range(len(names))):
-        known = sum(lower[k, i] * found[names[k]] for k in range(i + 1, len(names)))
-        found[names[i]] = (solved[i] + values[names[i]] - known) / lower[i, i]
-    return found, -sum(xp.log(lower[i, i]) for i in range(len(names)))
+        precisions |= {(i, j): (weighted * columns[j]).sum(axis=0) for j in range(i + 1)}
+        precisions[i, i] = precisions[i, i] * (1 + 1e-12) + own
+        pulls.append(pull + (weighted * (y - base)).sum(axis=0))
+    found, log_jacobian = from_offsets(xp, precisions, pulls, [values[name] for name in names])
+    return dict(zip(names, found)), log_jacobian

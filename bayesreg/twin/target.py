@@ -8,6 +8,7 @@ from scipy import optimize
 from scipy.sparse.linalg import LinearOperator, minres
 
 from bayesreg.errors import ConvergenceError
+from bayesreg.optimise.objective import differenced_hessian, inverse_root
 from bayesreg.twin.compiled import Gradient
 
 
@@ -37,6 +38,36 @@ def climb(density: Gradient, start: np.ndarray, **options: float) -> np.ndarray:
 
     with np.errstate(all="ignore"):
         return optimize.minimize(negated, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-13, **options}).x
+
+
+def _local_root(density: Gradient, size: int, units: np.ndarray) -> np.ndarray:
+    """A whitening at the origin, refined from a rough one so that the differences are well scaled."""
+    root = units
+    for _ in range(3):
+        hessian = differenced_hessian(lambda t: -density(t)[1], np.zeros(size), 1e-3 * root.T) / 1e-6
+        root = root @ inverse_root(np.nan_to_num(hessian) + 1e-4 * np.eye(size))[0]
+    return root
+
+
+def whitened_at_peak(
+    bind: Callable[[np.ndarray, np.ndarray], Gradient],
+    centre: np.ndarray,
+    root: np.ndarray,
+    is_log: np.ndarray,
+    rounds: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """A better centre and root, where `bind` gives the density of t at the point centre + root·t.
+
+    A coordinate that `is_log`, or is bounded in some such way, is given an sd of no more than 2.
+    """
+    for _ in range(rounds if len(centre) else 0):
+        root = _local_root(bind(centre, np.eye(len(centre))), len(centre), root)
+        root = root / np.where(is_log, np.maximum(np.linalg.norm(root, axis=1) / 2, 1), 1)[:, None]
+        moved = climb(bind(centre, root), np.zeros(len(centre)), gtol=1e-4)
+        centre = centre + root @ moved
+        if np.abs(moved).max() < 0.5:
+            break
+    return centre, root
 
 
 def maximise(target: Target) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.densities import tail_slope
+from bayesreg.direct.priors import scale_density
 from bayesreg.errors import InputError, listing
 from bayesreg.optimise.least_squares import Residuals, levenberg_marquardt, scaled_spectrum
 
@@ -23,7 +23,7 @@ def undetermined(fit: CurveFit, which: Iterable[int], cause: str) -> InputError:
 def require_noise(fit: CurveFit, rss: float) -> None:
     """Refuse a perfect fit, unless the prior keeps σ away from zero."""
     prior = fit.model.unknown_scales.get("sigma")
-    if prior and rss <= 100 * fit.rounding and tail_slope(prior, -1) > -np.inf:
+    if prior and rss <= 100 * fit.rounding and scale_density(prior).tail_slopes[0] > -np.inf:
         raise InputError(
             f"The curve can make a perfect fit to these {len(fit.rows)} rows, so under {prior!r} sigma collapses "
             "to zero. Give sigma as a number, or a prior such as InvGammaVariance(2, 1)."

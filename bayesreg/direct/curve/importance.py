@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayesreg.direct.integrators.proposal import sobol_points
+
 _MIN_EFFECTIVE_DRAWS = 1000
 _MAX_TAIL_SHAPE = 0.7
 _PARTS = 8
@@ -99,13 +101,6 @@ def _proposal(points: np.ndarray, weights: np.ndarray, n_parts: int, reach: np.n
         Part(0.07, whole.mean, reach[:, None] * whole.root, 4.0),
     ]
     return [part._replace(share=0.85 * part.share / total) for part in parts] + nets
-
-
-def sobol_points(n: int, size: int, seed: int) -> np.ndarray:
-    """Scrambled Sobol points, which are repeatable and far more even than random ones. None is at 0."""
-    from scipy.stats import qmc
-
-    return qmc.Sobol(size, rng=seed).random(n) + 2.0**-31
 
 
 def _draw(parts: list[Part], log_target: Callable[[np.ndarray], np.ndarray], n: int, seed: int) -> Sample:

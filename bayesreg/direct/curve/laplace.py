@@ -10,13 +10,14 @@ import numpy as np
 from scipy import special
 
 from bayesreg.data.rows import Rows
-from bayesreg.direct.curve.density import CurveFit, curve_at, prior_residual
-from bayesreg.direct.curve.importance import sobol_points
+from bayesreg.direct.curve.density import CurveFit, curve_at
 from bayesreg.direct.curve.weighted import CurveRoute, WeightedDraws
-from bayesreg.direct.linear.form import Form
+from bayesreg.direct.integrators.proposal import sobol_points
 from bayesreg.direct.linear.posterior import LinearPosterior
-from bayesreg.direct.linear.summary import Summary, reduce_rows
-from bayesreg.model.resolved import NormalBlock, ResolvedCurve, ResolvedLinear
+from bayesreg.direct.priors import density
+from bayesreg.direct.solvers.solver import Solver
+from bayesreg.direct.solvers.summary import Summary, reduce_rows
+from bayesreg.model.layout import CurveLayout, LinearLayout, NormalBlock
 from bayesreg.results.route import Marginals, blocks, cdf_of
 
 _EVEN_DRAWS = 4096
@@ -28,9 +29,9 @@ def linearise(fit: CurveFit, theta: np.ndarray) -> Summary:
     return reduce_rows(Rows(jacobian.T, fit.rows.y - fitted + theta @ jacobian, fit.rows.weights))
 
 
-def _normal_priors(model: ResolvedCurve, theta: np.ndarray, widths: np.ndarray) -> Iterator[NormalBlock]:
+def _normal_priors(model: CurveLayout, theta: np.ndarray, widths: np.ndarray) -> Iterator[NormalBlock]:
     for at, prior in enumerate(model.priors):
-        residual, slope = prior_residual(prior, theta[at])
+        residual, slope = density(prior).residual(theta[at])
         if slope or np.isfinite(widths[at]):
             mean, sd = (theta[at] - residual / slope, 1 / slope) if slope else (theta[at], widths[at])
             yield NormalBlock(np.array([at]), np.array([mean]), np.array([sd]), None, False, None)
@@ -85,13 +86,13 @@ class Laplace(CurveRoute):
     method = "laplace"
     is_confirmed = False
 
-    def __init__(self, model: ResolvedCurve, theta: np.ndarray, summary: Summary, widths: np.ndarray) -> None:
+    def __init__(self, model: CurveLayout, theta: np.ndarray, summary: Summary, widths: np.ndarray) -> None:
         self.model, self.theta, self.widths = model, theta, widths
         normals = tuple(_normal_priors(model, theta, widths))
-        self.linear = LinearPosterior(Form(summary, ResolvedLinear(model.names, model.scales, False, normals)))
+        self.linear = LinearPosterior(Solver(summary, LinearLayout(model.names, model.scales, False, normals)))
         self.log_normaliser = math.nan
 
-    def parameters(self) -> Iterator[Marginals]:
+    def parameters(self, with_effects: bool = True) -> Iterator[Marginals]:
         return self.linear.parameters()
 
     def combinations(self, weights: np.ndarray, offsets: np.ndarray) -> Iterator[Marginals]:
@@ -131,7 +132,7 @@ class Laplace(CurveRoute):
                 straight = bend <= 0.05 * np.abs(tangent).mean(axis=0) + 1e-13 * np.abs(fitted)
                 offsets = (fitted - self.theta @ jacobian)[straight]
             own = [None if weights is None else weights[part][chosen] for chosen in (straight, ~straight)]
-            first: Any = list(self.linear.predictions(Rows(jacobian.T[straight], offsets), own[0], offsets))
+            first: Any = list(self.linear.predictions(Rows(jacobian.T[straight], offsets, offset=offsets), own[0]))
             if straight.all():
                 yield from first
                 continue

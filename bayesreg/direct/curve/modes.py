@@ -33,7 +33,7 @@ class CurveMode(NamedTuple):
     unit_sd: np.ndarray
 
     def as_mode(self, fit: CurveFit) -> Mode:
-        return Mode(fit.model, np.append(self.theta, [self.sigma] * len(fit.model.reported_scales)), self.rss)
+        return Mode(fit.model, np.append(self.theta, [self.sigma] * len(fit.model.theta_names)), self.rss)
 
 
 def require_start(fit: CurveFit) -> None:

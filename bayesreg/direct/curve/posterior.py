@@ -28,7 +28,7 @@ def plain_laplace(fit: CurveFit, mode: CurveMode) -> Laplace:
     widths[mode.sigma * mode.unit_sd < 0.1 * widths] = np.inf
     laplace = Laplace(fit.model, mode.theta, linearise(fit, mode.theta), widths)
     draws = laplace.linear.draws(2048 if len(fit.rows) < _FEW_ROWS else 256, np.random.default_rng(0))
-    log_ratios = fit.log_joint(draws[:, : len(mode.theta)], laplace.scale_draws("sigma", draws))
+    log_ratios = fit.log_joint(draws[:, : len(mode.theta)], laplace.theta_draws("sigma", draws))
     log_ratios -= laplace.linear.log_density(draws)
     variation = math.inf
     if np.isfinite(log_ratios).all():

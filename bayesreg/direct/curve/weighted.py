@@ -1,54 +1,21 @@
 """A non-linear posterior held as weighted draws."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import curve_at
-from bayesreg.direct.marginals import NormalMixture, with_moments
+from bayesreg.direct.integrators.points import resampled
+from bayesreg.direct.marginals import NormalMixture, WeightedMarginals
 from bayesreg.errors import InputError
-from bayesreg.model.resolved import ResolvedCurve
+from bayesreg.model.layout import CurveLayout
 from bayesreg.results.route import Marginals, Route, blocks, mask_covariance
 
 
-@dataclass
-class WeightedMarginals:
-    """One row of `values` for each quantity. Between draws, the CDF is linear."""
-
-    values: np.ndarray
-    weights: np.ndarray
-    order: Any = math.inf
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        mean = self.values @ self.weights
-        with np.errstate(over="ignore"):
-            sd = np.sqrt((self.values - mean[:, None]) ** 2 @ self.weights)
-        return with_moments(mean, sd, self.order)
-
-    def _steps(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for values in self.values:
-            order = np.argsort(values)
-            yield values[order], np.cumsum(self.weights[order]) - self.weights[order] / 2
-
-    def quantiles(self, probs: Sequence[float]) -> np.ndarray:
-        return np.reshape(
-            [np.interp(probs, below, values) for values, below in self._steps()],
-            (len(self.values), len(probs)),
-        )
-
-    def cdf(self, values: np.ndarray) -> np.ndarray:
-        return np.reshape([np.interp(x, *steps, 0, 1) for x, steps in zip(values, self._steps())], values.shape)
-
-
 class CurveRoute(Route):
-    model: ResolvedCurve
+    model: CurveLayout
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -65,7 +32,7 @@ class WeightedDraws(CurveRoute):
     method = "importance"
 
     def __init__(
-        self, model: ResolvedCurve, values: np.ndarray, weights: np.ndarray, log_normaliser: float, df: float
+        self, model: CurveLayout, values: np.ndarray, weights: np.ndarray, log_normaliser: float, df: float
     ) -> None:
         self.model, self.values, self.weights = model, values, weights
         self.log_normaliser, self.df = log_normaliser, df
@@ -76,13 +43,13 @@ class WeightedDraws(CurveRoute):
             f"({self.error**-2:,.0f} effective draws). br.reconcile checks it against NUTS."
         ]
 
-    def parameters(self) -> Iterator[Marginals]:
+    def parameters(self, with_effects: bool = True) -> Iterator[Marginals]:
         yield WeightedMarginals(self.values.T[: len(self.orders)], self.weights, self.orders)
-        if self.model.reported_scales:
+        if self.model.theta_names:
             yield WeightedMarginals(self.values.T[-1:], self.weights, self.df)
 
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
-        noise = self.scale_draws("sigma", self.values) ** 2
+        noise = self.theta_draws("sigma", self.values) ** 2
         for part in blocks(len(rows), len(self.weights)):
             piece = rows.take(part)
             values = np.ascontiguousarray(self.function_draws(piece, self.values).T)
@@ -112,7 +79,4 @@ class WeightedDraws(CurveRoute):
         return mask_covariance(cov, next(self.parameters()).moments()[1])
 
     def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Systematic resampling, which repeats a draw no more often than its weight demands."""
-        order = rng.permutation(len(self.weights))
-        chosen = np.searchsorted(np.cumsum(self.weights[order]), (np.arange(n) + rng.random()) / n)
-        return self.values[order[rng.permutation(np.minimum(chosen, len(order) - 1))]]
+        return self.values[resampled(self.weights, n, rng)]

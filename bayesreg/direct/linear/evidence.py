@@ -1,110 +1,189 @@
-"""The values of the "evidence" scales: those that maximise the marginal likelihood."""
+"""The values of the "evidence" members of θ: those that maximise the marginal likelihood."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
-from bayesreg.direct.lattice import integrate, maximise
-from bayesreg.direct.linear.factors import factorise, outer_keys
-from bayesreg.direct.linear.form import Form
-from bayesreg.direct.linear.scales import ScaleSpace
+from bayesreg.direct.integrators.lattice import Range, highest_node, integrate
+from bayesreg.direct.integrators.peak import LogDensity, climb, heights
+from bayesreg.direct.linear import landmarks
+from bayesreg.direct.linear.by_importance import rough_points
+from bayesreg.direct.linear.space import ThetaSpace
+from bayesreg.direct.solvers.solver import Solver
+from bayesreg.direct.terms import correlations
+from bayesreg.direct.terms.groups import theta_values
+from bayesreg.direct.theta import Values
+from bayesreg.model.groups import Covariance
 
 # A scale at the boundary is held this many e-folds past where it has any effect: a factor of 1.2 million.
 _MARGIN = 14.0
-_SCAN = np.linspace(0, 1, 97)
 
 
-def _ridge_optimum(form: Form) -> tuple[float, float, int]:
-    """log σ, log(α/σ) and the boundary reached, for one ridge penalty: σ is known given λ."""
-    factors = factorise(form, outer_keys(form, {})[None])
-    squares, signal = factors.singular[0] ** 2, factors.signal[0] ** 2
-    residual, rows, seen = (
-        float(factors.residual[0]),
-        form.free_rows,
-        list(filter(None, squares.tolist())) or [1],
-    )
-    # Past the smallest singular value, it still pays to lower λ while that lowers the misfit.
-    share = max(residual / (residual + sum(signal.tolist())), 1e-30) if residual else 1
-    low, high = math.log(min(seen) * share) - 2 * _MARGIN, math.log(max(seen)) + 2 * _MARGIN
-    weights = np.array([signal, np.ones(len(signal))]).T
+class Chosen(NamedTuple):
+    """The `values` are as the layout's priors would see them. The `notes` name any that lie on the boundary."""
 
-    def kept_shares(penalty: Any) -> np.ndarray:
-        return penalty / (penalty + squares)
+    values: dict[str, float]
+    notes: list[str]
 
-    kept = kept_shares(np.exp(low + (high - low) * _SCAN)[:, None])
-    losses = (rows * np.log(residual + kept @ signal) - np.log(kept) @ weights[:, 1]).tolist()
-    best, spacing = losses.index(min(losses)), (high - low) / (len(_SCAN) - 1)
-    level = losses[best] + 2e-10 + 2e-15 * abs(losses[best])
-    if end := -1 if losses[-1] <= level else 1 if losses[0] <= level else 0:
-        quadratic = residual + kept[min(end, 0)] @ signal
-        return math.log(quadratic / rows) / 2, -(high if end < 0 else low) / 2, end
-    before, after = losses[best - 1] - losses[best], losses[best + 1] - losses[best]
-    lower, upper = low + (best - 1) * spacing, low + (best + 1) * spacing
-    log_penalty = low + spacing * (best + (before - after) / (before + after) / 2)
-    for _ in range(60):
-        kept = kept_shares(math.exp(log_penalty))
-        bend = kept - kept * kept
-        (misfit, n_kept), (rise, bends), (twist, _) = (np.array([kept, bend, bend * kept]) @ weights).tolist()
-        quadratic = residual + misfit
-        slope = rows * rise / quadratic - (len(signal) - n_kept)
-        curvature = rows * ((rise - 2 * twist) / quadratic - (rise / quadratic) ** 2) + bends
-        lower, upper = (lower, log_penalty) if slope > 0 else (log_penalty, upper)
-        step = -slope / curvature if curvature > 0 else math.inf
-        if abs(step) < 1e-6:
-            log_penalty, quadratic = log_penalty + step, quadratic + rise * step
+
+class _SignedAxes:
+    """Coordinates in which an optimum at an sd of zero, or at a correlation of one, is an ordinary smooth peak.
+
+    A chosen sd is |unit·sinh x|. A covariance that is chosen whole has a Cholesky factor with the entries unit·sinh x,
+    as in lme4 but with no bounds. Any other axis is as it is in the space.
+    """
+
+    def __init__(self, space: ThetaSpace, names: Sequence[str], limits: Sequence[Range]) -> None:
+        chosen = space.model.evidence_names
+        self.signed = [at for at, name in enumerate(names) if name in chosen and name in space.model.scales]
+        self.signed = [at for at in self.signed if names[at] != "sigma"]
+        self.highest = [high for _, high in limits]
+        self.units = {at: math.exp(limits[at][0] + _MARGIN) for at in self.signed}
+        whole = [own for own in space.covariances if {*own.sds, *own.pairs} <= set(chosen)]
+        self.factors = [([names.index(n) for n in own.sds], [names.index(n) for n in own.pairs]) for own in whole]
+
+    def in_space(self, x: Sequence[np.ndarray]) -> list[np.ndarray]:
+        point, sds = list(x), {at: np.sinh(x[at]) for at in self.signed}
+        for diagonal, below in self.factors:
+            size = len(diagonal)
+            root = np.zeros((*np.shape(x[0]), size, size))
+            for i, at in enumerate(diagonal):
+                root[..., i, i] = sds[at]
+            for (j, i), at in zip(correlations.pairs_of(size), below):
+                root[..., i, j] = np.sinh(x[at])
+            sds |= dict(zip(diagonal, np.moveaxis(np.linalg.norm(root, axis=-1), -1, 0)))
+            for at, coordinate in zip(below, correlations.coordinates_of(root)):
+                point[at] = coordinate
+        for at, sd in sds.items():
+            point[at] = np.minimum(np.log(self.units[at] * np.hypot(sd, math.exp(-_MARGIN))), self.highest[at])
+        return point
+
+    def from_space(self, point: np.ndarray) -> np.ndarray:
+        x, sds = point.copy(), {at: math.exp(point[at]) / self.units[at] for at in self.signed}
+        x[self.signed] = np.arcsinh(list(sds.values()))
+        for diagonal, below in self.factors:
+            root = np.array([[sds[at]] for at in diagonal]) * correlations.root_at(point[below].tolist(), len(diagonal))
+            x[diagonal] = np.arcsinh(root.diagonal())
+            x[below] = [np.arcsinh(root[i, j]) for j, i in correlations.pairs_of(len(diagonal))]
+        return x
+
+
+def _optimum(
+    log_density: LogDensity, space: ThetaSpace, limits: dict[str, Range], starts: list[np.ndarray], rounding: float
+) -> dict[str, float]:
+    """The highest point over the axes in `limits`. A chosen sd that may as well be at a limit is put there."""
+    names, bounds = list(limits), list(limits.values())
+    is_chosen = np.array([name in space.model.evidence_names for name in names])
+    if space.suits_a_grid:
+        starts = [highest_node(log_density, bounds, is_chosen.tolist())]
+    axes = _SignedAxes(space, names, bounds)
+    peaks = [climb(lambda x: log_density(axes.in_space(x)), axes.from_space(start), rounding) for start in starts]
+    best = max(peaks, key=lambda peak: peak.height)
+    lows, highs = np.array(bounds).T
+    point = np.array(axes.in_space(list(best.point)))
+    point = np.where(is_chosen, np.clip(point, lows, highs), point)
+    ends = np.where(point > highs - _MARGIN + 2, highs, lows)
+    trials = heights(log_density, np.where(np.eye(len(point), dtype=bool), ends, point[:, None]))
+    is_sd = np.array([name in space.model.scales for name in names])
+    return dict(zip(names, np.where(is_chosen & is_sd & (trials >= best.height - 1e-10 - 4 * rounding), ends, point)))
+
+
+def _scales_with_sigma(space: ThetaSpace) -> bool:
+    """Whether σ is chosen and every sd keeps its ratio to σ, so that the best σ has a closed form."""
+    model, blocks = space.model, space.solver.form.blocks
+    if "sigma" not in model.evidence_names or space.names != model.evidence_names:
+        return False
+    return all(block.relative or block.scale for block in blocks) and space.given_logs.keys() <= space.relative
+
+
+def _joint_optimum(space: ThetaSpace, limits: dict[str, Range]) -> dict[str, float]:
+    starts = [] if space.suits_a_grid else landmarks.starts(space)
+    rounding = space.solver.rounding(space.theta(list(starts[0])) if starts else None)
+    if not _scales_with_sigma(space):
+        return _optimum(space.log_density, space, limits, starts, rounding)
+
+    def at_best_sigma(ratios: Sequence[Values]) -> Values:
+        misfit = space.solver.misfit(space.theta([0.0, *ratios]))
+        return misfit.log_likelihood(misfit.best_log_sigma)
+
+    others = {name: limit for name, limit in limits.items() if name != "sigma"}
+    point = _optimum(at_best_sigma, space, others, [start[1:] for start in starts], rounding) if others else {}
+    return {"sigma": float(space.solver.misfit(space.theta([0.0, *point.values()])).best_log_sigma), **point}
+
+
+def _values(space: ThetaSpace, point: dict[str, float]) -> dict[str, float]:
+    values = theta_values(space.model, space.theta([point[name] for name in space.names]), printed=False)
+    return {name: float(values[name]) for name in space.model.evidence_names}
+
+
+def _rough_integral(space: ThetaSpace) -> tuple[dict[str, np.ndarray], Values]:
+    """Nodes by axis, and the log of the volume that each stands for, up to a constant."""
+    if space.suits_a_grid:
+        return dict(zip(space.names, integrate(space.log_density, landmarks.ranges(space)).nodes())), 0.0
+    sample = rough_points(space)
+    return dict(zip(space.names, sample.points)), -sample.log_proposal
+
+
+def _marginal_optimum(joint: ThetaSpace, point: dict[str, float], limits: dict[str, Range]) -> ThetaSpace:
+    """Move the point to the optimum with the rest of θ integrated out, and its limits to the space that is returned.
+
+    In that space a chosen sd's axis is its own log, since it must stay the same as σ is integrated out.
+    """
+    solver, model, chosen = joint.solver, joint.model, joint.model.evidence_names
+    space, theta = ThetaSpace(solver, model, chosen), joint.theta(list(point.values()))
+    for name in model.scales.keys() & chosen:
+        change = float(theta.log_sds[name]) - point[name]
+        point[name], limits[name] = point[name] + change, (limits[name][0] + change, limits[name][1] + change)
+    for _ in range(12):
+        rest = ThetaSpace(solver, model.conditioned(_values(space, point)))
+        nodes, log_volumes = _rough_integral(rest)
+
+        def log_evidence(
+            trial: Sequence[np.ndarray], nodes: dict[str, np.ndarray] = nodes, log_volumes: Values = log_volumes
+        ) -> np.ndarray:
+            at = nodes | {name: np.expand_dims(values, -1) for name, values in zip(chosen, trial)}
+            values = space.log_density([at[name] for name in space.names]) + log_volumes
+            return logsumexp(np.nan_to_num(values, nan=-np.inf), axis=-1)
+
+        old = np.array([point[name] for name in chosen])
+        point |= _optimum(log_evidence, space, {name: limits[name] for name in chosen}, [old], solver.rounding(theta))
+        if np.abs(old - [point[name] for name in chosen]).max() < 0.01:
             break
-        log_penalty = log_penalty + step if lower < log_penalty + step < upper else (lower + upper) / 2
-    return math.log(quadratic / rows) / 2, -log_penalty / 2, 0
+    return space
 
 
-def _joint_optimum(space: ScaleSpace) -> tuple[dict[str, float], dict[str, int]]:
-    chosen = [space.scales[name] == "evidence" for name in space.names]
-    margins = [7.0 + hard * (_MARGIN - 7) + 10 * (name == "sigma") for name, hard in zip(space.names, chosen)]
-    best, ends = maximise(space.log_density, space.ranges(margins), chosen)
-    point = space.point(best)
-    names = [name for name, hard in zip(space.names, chosen) if hard]
-    return {name: space.log_scale(name, point) for name in names}, dict(zip(space.names, ends))
-
-
-def _marginal_optimum(form: Form, logs: dict[str, float], ends: dict[str, int]) -> None:
-    """Move from the joint optimum to the one with the other scales integrated out, on a grid that follows."""
-    ranges = [
-        (log - 2 * _MARGIN * (ends[name] >= 0), log + 2 * _MARGIN * (ends[name] <= 0)) for name, log in logs.items()
+def _notes(space: ThetaSpace, point: dict[str, float], limits: dict[str, Range]) -> list[str]:
+    owners: dict[str, Covariance] = {name: own for own in space.covariances for name in (*own.sds, *own.pairs)}
+    found = []
+    for name in space.model.evidence_names:
+        (low, high), near = limits[name], 5 if name in space.model.scales else 0.1
+        if low + near < point[name] < high - near:
+            continue
+        if name in owners and (name in space.model.correlations or point[name] < low + near):
+            found.append(f"as {', '.join(owners[name].sds)} and their correlations lose a dimension")
+        else:
+            # A ratio to σ that has no limit means that σ has gone to zero.
+            found.append(f"as {name if point[name] < low + near else 'sigma'} goes to zero")
+    return [
+        f"The evidence is greatest at the boundary, {place}. The fit is held a negligible way inside, so the "
+        "intervals leave out the doubt about it; a prior would keep that doubt."
+        for place in dict.fromkeys(found)
     ]
-    for _ in range(20):
-        space = ScaleSpace(form, form.model.scales | {name: math.exp(log) for name, log in logs.items()})
-        axes = integrate(space.log_density, space.ranges()).axes
-
-        def log_evidence(trial: Sequence[np.ndarray], space: ScaleSpace = space, axes: list = axes) -> np.ndarray:
-            inner = tuple(range(-len(axes), 0))
-            fixed = {name: np.expand_dims(values, inner) for name, values in zip(logs, trial)}
-            return logsumexp(space.log_density(np.ix_(*axes), fixed), axis=inner)
-
-        best, reached = maximise(log_evidence, ranges, [True] * len(logs))
-        moved = np.abs(best - list(logs.values())).max()
-        logs.update(zip(list(logs), best))
-        ends.update(zip(logs, reached))
-        if moved < 0.01:
-            return
 
 
-def choose_scales(form: Form) -> tuple[dict[str, float], list[str]]:
-    """The value of each "evidence" scale, and the names of those whose optimum is at zero."""
-    scales, inner = form.model.scales, form.inner
-    if "evidence" not in scales.values():
-        return {}, []
-    is_ridge = len(scales) == 2 and inner and inner.scale and all(block.relative for block in form.outer)
-    if is_ridge and inner and inner.scale and scales["sigma"] == scales[inner.scale] == "evidence":
-        log_sigma, log_ratio, end = _ridge_optimum(form)
-        logs = {"sigma": log_sigma, inner.scale: log_ratio + log_sigma * (not inner.relative)}
-        ends = {"sigma": 0, inner.scale: end}
-    else:
-        logs, ends = _joint_optimum(ScaleSpace(form, scales))
-        if form.model.unknown_scales:
-            _marginal_optimum(form, logs, ends)
-    # A ratio to σ that has no limit means that σ has gone to zero.
-    at_zero = dict.fromkeys(name if ends[name] < 0 else "sigma" for name in logs if ends[name])
-    return {name: math.exp(log) for name, log in logs.items()}, list(at_zero)
+def choose(solver: Solver) -> Chosen:
+    model = solver.model
+    if not model.evidence_names:
+        return Chosen({}, [])
+    space = ThetaSpace(solver, model)
+    margins = [
+        (_MARGIN if name in model.evidence_names else 7.0) + (10 if name == "sigma" else 0) for name in space.names
+    ]
+    limits = dict(zip(space.names, landmarks.ranges(space, margins)))
+    point = _joint_optimum(space, limits)
+    if space.names != model.evidence_names:
+        space = _marginal_optimum(space, point, limits)
+    return Chosen(_values(space, point), _notes(space, point, limits))

@@ -1,18 +1,20 @@
-"""Exact leave-one-out predictive densities, with no draws."""
+"""Leave-one-out predictive densities, with no draws. They are as exact as the posterior of θ is."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from bayesreg.data.rows import Rows
-from bayesreg.direct.lattice import may_hold_mass, survey
-from bayesreg.direct.linear.components import Components
-from bayesreg.direct.linear.form import Form
+from bayesreg.direct.families.normal import log_predictive_density
+from bayesreg.direct.integrators.lattice import may_hold_mass, survey
+from bayesreg.direct.linear import landmarks
+from bayesreg.direct.linear.by_importance import ByImportance
 from bayesreg.direct.linear.posterior import LinearPosterior
-from bayesreg.direct.linear.summary import reduce_rows
+from bayesreg.direct.linear.weighing import OnGrid
+from bayesreg.direct.solvers.components import Components
+from bayesreg.direct.solvers.solver import Solver
+from bayesreg.direct.solvers.summary import reduce_rows
 from bayesreg.errors import InputError, locate
 
 # Below this, 1 − leverage has lost too many digits to divide by.
@@ -21,13 +23,9 @@ _LEAST_ROOM = 1e-6
 _MOST_DOUBT = 5e-9
 # Scales that the grid leaves out have e⁻²⁵ of the mass. They can matter only to a row that lifts their log by this.
 _LEAST_LIFT = 6.0
-
-
-def _log_density(squared_error: np.ndarray, variance: np.ndarray, df: float) -> np.ndarray:
-    if df == math.inf:
-        return -(squared_error / variance + np.log(2 * math.pi * variance)) / 2
-    constant = math.log(special.poch(df / 2, 0.5)) - np.log(df * math.pi * variance) / 2
-    return constant - (df + 1) / 2 * np.log1p(squared_error / variance / df)
+# Weighted points stand in for θ without a row while that row leaves them this share of their effective number.
+_LEAST_OVERLAP = 0.5
+_MOST_CELLS = 10_000_000
 
 
 class _Errors(NamedTuple):
@@ -53,32 +51,51 @@ class _Errors(NamedTuple):
     def log_density_without(self) -> np.ndarray:
         """log p(yᵢ | the other rows, the scales)."""
         room = self.room
-        return _log_density(self.squared / room**2, self.noise / room, math.inf)
+        return log_predictive_density(self.squared / room**2, self.noise / room)
 
 
-def _by_leverage(posterior: LinearPosterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _in_closed_form(errors: _Errors, df: float) -> tuple[np.ndarray, np.ndarray]:
     """Each row's log density under the fit, and without it; the second is NaN where it needs a refit."""
-    errors, df = _Errors.at(posterior.components, rows), posterior.df
     squared, noise, room = errors.squared, errors.noise, errors.room
-    within = _log_density(squared, errors.variance + noise, df)
-    if not posterior.lattice:
-        if df <= 1:
-            return within[:, 0], np.full(len(rows), np.nan)
-        left = 1 - squared / room / noise / df
-        shrink = np.maximum(left, _LEAST_ROOM) / (1 - 1 / df)
-        without = _log_density(squared / room**2, noise * shrink / room, df - 1)
-        return within[:, 0], np.where(np.minimum(left, room) > _LEAST_ROOM, without, np.nan)[:, 0]
-    # The posterior of the scales without a row is the full one over that row's density.
-    log_weights = np.log(np.maximum(posterior.weights, 1e-300))
+    within = log_predictive_density(squared, errors.variance + noise, df)[:, 0]
+    if df <= 1:
+        return within, np.full(len(within), np.nan)
+    left = 1 - squared / room / noise / df
+    shrink = np.maximum(left, _LEAST_ROOM) / (1 - 1 / df)
+    without = log_predictive_density(squared / room**2, noise * shrink / room, df - 1)
+    return within, np.where(np.minimum(left, room) > _LEAST_ROOM, without, np.nan)[:, 0]
+
+
+def _by_reweighting(errors: _Errors, weights: np.ndarray, rim: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The same for a mixture, where the posterior of θ without a row is the full one over that row's density."""
+    log_weights = np.log(np.maximum(weights, 1e-300))
     reweighted = log_weights - errors.log_density_without()
     peak = reweighted.max(axis=1, keepdims=True)
     mass = np.exp(reweighted - peak)
     total = mass.sum(axis=1)
-    doubt = (mass @ posterior.lattice.rim + np.einsum("ik,ik->i", mass, room <= _LEAST_ROOM)) / total
-    within += log_weights
+    doubt = np.einsum("ik,ik->i", mass, errors.room <= _LEAST_ROOM) / total
+    if rim is None:
+        is_sound = (doubt < 1e-4) & (total**2 * (weights @ weights) > _LEAST_OVERLAP * np.vecdot(mass, mass))
+    else:
+        is_sound = doubt + mass @ rim / total < _MOST_DOUBT
+    within = log_predictive_density(errors.squared, errors.variance + errors.noise) + log_weights
     top = within.max(axis=1, keepdims=True)
     fitted = top[:, 0] + np.log(np.exp(within - top).sum(axis=1))
-    return fitted, np.where(doubt < _MOST_DOUBT, -peak[:, 0] - np.log(total), np.nan)
+    return fitted, np.where(is_sound, -peak[:, 0] - np.log(total), np.nan)
+
+
+def _by_leverage(posterior: LinearPosterior, rows: Rows) -> np.ndarray:
+    weighing, components, weights = posterior.weighing, posterior.components, posterior.weights
+    # Among few rows, one can move θ far enough to need more points than the mixture has.
+    if isinstance(weighing, ByImportance) and len(rows) * len(weighing.sample) < _MOST_CELLS:
+        components, weights = weighing.components_at(weighing.sample.weights)
+    rim, scores = weighing.lattice.rim if isinstance(weighing, OnGrid) else None, np.empty((2, len(rows)))
+    for part in components.row_blocks(len(rows)):
+        errors = _Errors.at(components, rows.take(part))
+        scores[:, part] = (
+            _by_reweighting(errors, weights, rim) if posterior.is_mixture else _in_closed_form(errors, posterior.df)
+        )
+    return scores
 
 
 def _suspects(posterior: LinearPosterior, rows: Rows, without: np.ndarray, is_refitted: np.ndarray) -> np.ndarray:
@@ -88,10 +105,10 @@ def _suspects(posterior: LinearPosterior, rows: Rows, without: np.ndarray, is_re
     row i multiplies the posterior at given scales by p(yᵢ | rest)/p(yᵢ | rest, scales). If the row with the largest
     such lift raises no mode there, no other does.
     """
-    if not posterior.lattice:
+    if not isinstance(posterior.weighing, OnGrid):
         return np.zeros(0, int)
-    nodes, heights = survey(posterior.space.log_density, posterior.space.ranges())
-    components = Components(posterior.form, posterior.space.point(nodes), heights.size)
+    nodes, heights = survey(posterior.space.log_density, landmarks.ranges(posterior.space))
+    components = Components(posterior.solver, posterior.space.theta(nodes), heights.size)
     largest, row_of_largest = np.zeros(heights.size), np.zeros(heights.size, int)
     for part in components.row_blocks(len(rows)):
         with np.errstate(all="ignore"):
@@ -100,34 +117,33 @@ def _suspects(posterior: LinearPosterior, rows: Rows, without: np.ndarray, is_re
         own = lifts.max(axis=0)
         is_larger = own > largest
         largest[is_larger], row_of_largest[is_larger] = own[is_larger], part.start + lifts[:, is_larger].argmax(axis=0)
-    could_matter = may_hold_mass(heights + largest.reshape(heights.shape), posterior.lattice.values.max())
+    could_matter = may_hold_mass(heights + largest.reshape(heights.shape), posterior.weighing.lattice.values.max())
     return np.unique(row_of_largest[could_matter.ravel() & (largest > _LEAST_LIFT)])
 
 
 def _by_refit(posterior: LinearPosterior, rows: Rows, row: int) -> float:
-    """log p(y) − log p(y without the row), with a quadrature of its own."""
-    others = rows.take(np.arange(len(rows)) != row)
-    others.groups = others.groups and others.groups.in_use()
-    summary, model = reduce_rows(others), posterior.model.conditioned(posterior.chosen)
+    """log p(y) − log p(y without the row), with an integral of its own."""
+    summary, model = reduce_rows(rows.take(np.arange(len(rows)) != row)), posterior.space.model
     if not summary.n and not len(model.flat_columns) and all(p.proper for p in model.unknown_scales.values()):
         return posterior.log_normaliser
     try:
-        if not summary.n or (model.fixed_effects and len(summary.totals) < len(model.levels)):
+        if not summary.n:
             raise InputError("It has leverage 1.")
-        rest = LinearPosterior(Form(summary, replace(model, levels=summary.levels or ())))
+        rest = replace(model, groupings=tuple(replace(own, levels=summary.levels[own.name]) for own in model.groupings))
+        if model.fixed_effects and rest.n_effects < model.n_effects:
+            raise InputError("It has leverage 1.")
+        return posterior.log_normaliser - LinearPosterior(Solver(summary, rest)).log_normaliser
     except InputError as error:
         raise InputError(
             f"The other rows cannot predict {locate(rows.labels, [row])} at all, so there is no leave-one-out "
             f"score. Without it: {error}"
         ) from None
-    return posterior.log_normaliser - rest.log_normaliser
 
 
 def leave_one_out(posterior: LinearPosterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """For each row, log p(yᵢ | all rows) and log p(yᵢ | the other rows)."""
-    (within, without), coded = np.empty((2, len(rows))), rows.coded_by(posterior.model.levels)
-    for part in posterior.components.row_blocks(len(rows)):
-        within[part], without[part] = _by_leverage(posterior, coded.take(part))
+    coded = rows.coded_by(posterior.model.levels)
+    within, without = _by_leverage(posterior, coded)
     is_refitted = np.isnan(without)
     without[is_refitted] = [_by_refit(posterior, rows, int(row)) for row in np.flatnonzero(is_refitted)]
     is_confirmed = False

@@ -2,66 +2,69 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from bayesreg.data.rows import Rows
-from bayesreg.direct.lattice import maximise
-from bayesreg.direct.linear.components import Components
-from bayesreg.direct.linear.factors import misfit
-from bayesreg.direct.linear.form import Form
-from bayesreg.direct.linear.posterior import conjugate_sigma
+from bayesreg.direct.integrators.lattice import highest_node
+from bayesreg.direct.integrators.peak import climb
+from bayesreg.direct.linear import landmarks
 from bayesreg.direct.linear.propriety import require_mode
-from bayesreg.direct.linear.scales import ScaleSpace
+from bayesreg.direct.linear.space import ThetaSpace
+from bayesreg.direct.linear.weighing import conjugate_sigma
+from bayesreg.direct.solvers.components import Components
+from bayesreg.direct.solvers.solver import Solver
+from bayesreg.direct.terms.groups import log_det_of_prior
+from bayesreg.direct.theta import Values
 from bayesreg.results.route import Mode
 
 
-def _log_joint(space: ScaleSpace, coordinates: Sequence[Any]) -> Any:
-    """The joint log density at its best coefficients for these scales, with no Jacobian."""
-    form, point = space.form, space.point(coordinates)
-    log_sigma = point["sigma"]
-    total = space.log_prior(point, of_logs=False) - misfit(form, point)[0] * np.exp(-2 * log_sigma) / 2
+def _log_joint(space: ThetaSpace, coordinates: Sequence[Values]) -> Values:
+    """The joint log density at its best coefficients and effects for this θ, with no Jacobian."""
+    form, theta = space.solver.form, space.theta(coordinates)
+    log_sigma = theta.log_sigma
+    total = space.log_prior(theta) - space.solver.misfit(theta).squares * np.exp(-2 * log_sigma) / 2
     total = total - form.summary.n * log_sigma
     for block in form.blocks:
-        total = total - len(block.columns) * (log_sigma - np.log(block.penalty(point)) / 2)
-    if form.model.group_scale:
-        total = total - len(form.between) * space.log_scale(form.model.group_scale, point)
+        total = total - len(block.columns) * (log_sigma - np.log(block.penalty(theta)) / 2)
+    for grouping in form.model.pooled:
+        total = total - grouping.n_effects * log_sigma - log_det_of_prior(grouping, theta)
     return total
 
 
-def find_mode(form: Form) -> tuple[Mode, Components]:
-    """The mode, and the normal posterior given the scales there. The model has no "evidence" scale."""
-    require_mode(form)
-    space = ScaleSpace(form, form.model.scales)
+def _best_coordinates(space: ThetaSpace) -> list[float]:
+    if not space.names:
+        return []
+    log_joint = partial(_log_joint, space)
+    starts = [highest_node(log_joint, landmarks.ranges(space))] if space.suits_a_grid else landmarks.starts(space)
+    peaks = [climb(log_joint, start, space.solver.rounding(space.theta(list(start)))) for start in starts]
+    return max(peaks, key=lambda peak: peak.height).point.tolist()
+
+
+def find_mode(solver: Solver) -> tuple[Mode, Components]:
+    """The mode, and the normal posterior given θ there. The model has no "evidence" member."""
+    require_mode(solver)
+    form, space = solver.form, ThetaSpace(solver, solver.model)
     if prior := conjugate_sigma(space):
         # The coefficients do not depend on σ, which may be zero, so they are found at σ = 1.
-        point = space.point([0.0])
+        theta = space.theta([0.0])
         exponent = form.summary.n + sum(len(block.columns) for block in form.blocks) + 2 * prior[0] + 1
-        scales = [math.sqrt((misfit(form, point)[0] + 2 * prior[1]) / exponent)]
+        scales = [math.sqrt((solver.misfit(theta).squares + 2 * prior[1]) / exponent)]
     else:
-        unbounded = [False] * len(space.names)
-        best: Any = maximise(lambda at: _log_joint(space, at), space.ranges(), unbounded)[0] if space.names else []
-        point = space.point(best)
-        scales = [math.exp(space.log_scale(name, point)) for name in space.names]
-    given = Components(form, point)
-    w = np.append(given.means[0], -1)
-    values, gaps = [form.origin + form.displacement(w[:-1])], -form.between @ w
-    if form.model.group is not None:
-        values.append(given.moments(form.effects())[0][:, 0])
-        gaps = 0 * gaps if form.model.fixed_effects else gaps - values[-1]
-    rss = (
-        np.sum((form.within @ w) ** 2) + form.summary.totals @ gaps**2
-        if form.model.blocks or form.model.group_scale
-        else misfit(form, point)[0]
-    )
-    return Mode(form.model, np.concatenate([*values, scales]), float(rss)), given
+        theta = space.theta(_best_coordinates(space))
+        scales = [math.exp(theta.log_sds[name]) for name in space.names]
+    given = Components(solver, theta)
+    (values,), (rss,) = given.modes()
+    # With no penalty the factorisation has the RSS itself, free of the rounding in the coefficients.
+    rss = rss if form.blocks or form.model.pooled else solver.misfit(theta).squares
+    return Mode(form.model, np.concatenate([values, scales]), float(rss)), given
 
 
 def standard_errors(mode: Mode, given: Components) -> np.ndarray:
     """The classical standard errors of an MLE, on n − p degrees of freedom unless σ is known."""
     form = given.form
-    queries = [form.coefficients, *([form.effects()] if form.model.group is not None else [])]
+    queries = [form.coefficients, *map(form.effects, form.model.groupings)]
     variance = np.concatenate([given.moments(query)[1][:, 0] for query in queries])
     if form.model.unknown_scales:
         variance = variance * (mode.rss / form.free_rows if form.free_rows else math.nan)

@@ -1,97 +1,94 @@
-"""The exact posterior of a linear model: one normal, one Student's t, or a mixture over the scales."""
+"""The posterior of a linear model: one normal, one Student's t, or a mixture of normals over θ."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from bayesreg.data.rows import Rows
-from bayesreg.direct.densities import conjugate_shape_rate, log_scale_density
-from bayesreg.direct.lattice import Lattice, integrate
-from bayesreg.direct.linear.components import Components
-from bayesreg.direct.linear.evidence import choose_scales
-from bayesreg.direct.linear.factors import log_likelihood, misfit
-from bayesreg.direct.linear.form import Form, Query
-from bayesreg.direct.linear.propriety import heavy_rays
-from bayesreg.direct.linear.scales import ScaleSpace
-from bayesreg.direct.marginals import ConjugateSigma, GriddedScale, NormalMixture, StudentT, with_moments
-from bayesreg.model.resolved import ResolvedLinear
+from bayesreg.direct.linear import landmarks
+from bayesreg.direct.linear.by_importance import ByImportance
+from bayesreg.direct.linear.evidence import choose
+from bayesreg.direct.linear.propriety import Tails, require_proper
+from bayesreg.direct.linear.space import ThetaSpace, theta_at
+from bayesreg.direct.linear.weighing import Conjugate, Given, OnGrid, Weighing, conjugate_sigma
+from bayesreg.direct.marginals import NormalMixture, StudentT, with_moments
+from bayesreg.direct.solvers.components import Components
+from bayesreg.direct.solvers.form import Query
+from bayesreg.direct.solvers.solver import Solver
+from bayesreg.direct.terms import groups
+from bayesreg.direct.theta import Values
+from bayesreg.model.layout import LinearLayout
 from bayesreg.results.route import Marginals, Route, mask_covariance
 
-# A moment this near to diverging is decided by scales past 1e70, and is reported as not existing.
-_MOMENT_MARGIN = 0.2
 _MANY_ROWS = 5000
 
 
-def conjugate_sigma(space: ScaleSpace) -> tuple[float, float] | None:
-    """The prior's a and b, if σ is the only unknown scale and every other sd is proportional to it."""
-    form = space.form
-    if space.names != ["sigma"] or form.model.group_scale or not all(block.relative for block in form.blocks):
-        return None
-    return conjugate_shape_rate(space.scales["sigma"])
+def linear_values(model: LinearLayout, rows: Rows, values: np.ndarray) -> np.ndarray:
+    """The regression function at each of `rows` under each row of parameters, with a new level's effects at zero."""
+    first, size = int(model.intercept), len(model.names)
+    function = values[:, :first].sum(axis=1, keepdims=True) + values[:, first:size] @ rows.X.T
+    for grouping in model.groupings:
+        if own := rows.groups.get(grouping.name):
+            codes = own.labels.codes_among(grouping.levels)
+            effects = values[:, model.effect_spans[grouping.name]].reshape(len(values), grouping.n_columns, -1)
+            for at, column in enumerate(own.Z.T):
+                function += effects[:, at, codes] * np.where(codes < 0, 0, column)
+    return function if rows.offset is None else function + rows.offset
+
+
+def _weigh(space: ThetaSpace, tails: Tails) -> Weighing:
+    if not space.names:
+        return Given(space)
+    if prior := conjugate_sigma(space):
+        return Conjugate(space, *prior)
+    return OnGrid(space, tails) if space.suits_a_grid else ByImportance(space, tails)
 
 
 class LinearPosterior(Route):
-    """`chosen` holds the values of the "evidence" scales, on which all the rest is conditioned."""
+    """`chosen` holds the values of the "evidence" members of θ, on which all the rest is conditioned."""
 
-    model: ResolvedLinear
+    model: LinearLayout
 
-    def __init__(self, form: Form) -> None:
-        self.form, self.model = form, form.model
-        self.rays = heavy_rays(form)
-        self.chosen, self.at_zero = choose_scales(form)
-        self.space = space = ScaleSpace(form, self.model.scales | self.chosen)
-        self.df, self.weights = math.inf, np.ones(1)
-        self.lattice: Lattice | None = None
-        coordinates: Sequence[Any] = []
-        if prior := conjugate_sigma(space):
-            self.df = form.free_rows + 2 * prior[0]
-            self.sigma = ConjugateSigma(self.df / 2, float(misfit(form, space.point([0.0]))[0]) / 2 + prior[1])
-            coordinates = [math.log(self.sigma.rate / self.sigma.shape) / 2]
-        elif space.names:
-            self.lattice = integrate(space.log_density, space.ranges(), list(map(self._tilt, space.names)))
-            coordinates, self.weights = self.lattice.nodes(), self.lattice.weights[self.lattice.kept]
-        self.components = Components(form, space.point(coordinates), len(self.weights))
-        self.method = "evidence" if self.chosen else "quadrature" if self.lattice else "closed form"
-        self.notes = [
-            f"The evidence is greatest at the boundary, as {name} goes to zero. It is held at a negligible "
-            "value, so the intervals leave out the doubt about it; a prior on it would keep that doubt."
-            for name in self.at_zero
-        ]
+    def __init__(self, solver: Solver) -> None:
+        self.solver, self.form, self.model = solver, solver.form, solver.model
+        self.tails = require_proper(solver)
+        self.chosen, boundary_notes = choose(solver)
+        self.space = ThetaSpace(solver, self.model.conditioned(self.chosen) if self.chosen else self.model)
+        self.weighing = weighing = _weigh(self.space, self.tails)
+        self.components, self.weights, self.df = weighing.components, weighing.weights, weighing.df
+        self.rounding = solver.rounding(self.components.theta.take(self.weights.argmax(keepdims=True)))
+        self.method, self.error = "evidence" if self.chosen else weighing.method, weighing.error
+        self.notes = [*self.tails.notes, *boundary_notes, *weighing.notes]
 
-    def _scale_order(self, name: str) -> float:
-        return min((rate - _MOMENT_MARGIN for ray, rate in self.rays if ray[name] > 0), default=math.inf)
-
-    def _tilt(self, name: str) -> Any:
-        power = sum(self._scale_order(name) > order for order in (1, 2))
-        return lambda coordinates: power * self.space.log_scale(name, self.space.point(coordinates))
+    @property
+    def is_mixture(self) -> bool:
+        return isinstance(self.weighing, OnGrid | ByImportance)
 
     @cached_property
     def _far_points(self) -> Components:
         """Two points far along each heavy ray, a factor e apart."""
-        peak = int(self.weights.argmax())
-        ranges = dict(zip(self.space.names, self.space.ranges([0.0] * len(self.space.names))))
-        logs = {}
-        for name in self.space.names:
-            start = np.broadcast_to(self.space.log_scale(name, self.components.point), len(self.weights))[peak]
-            far = 12 + min(ranges[name][1] - ranges[name][0], 8) / 2
-            logs[name] = start + np.outer([ray[name] for ray, _ in self.rays], [far, far + 1]).ravel()
-        return Components(self.form, self.space.point_at(logs), 2 * len(self.rays))
+        peak = self.components.theta.take(self.weights.argmax(keepdims=True))
+        values = groups.theta_values(self.model, peak, printed=False)
+        for name, (low, high) in zip(self.space.names, landmarks.ranges(self.space, [0.0] * len(self.space.names))):
+            # The cross-products of several factors resolve a narrower range.
+            far = 7 if len(self.model.groupings) > 1 else 12 + min(high - low, 8) / 2
+            steps = [ray.get(name, 0) for ray in self.tails.rays]
+            values[name] = values[name] * np.exp(np.outer(steps, [far, far + 1]).ravel())
+        unknown = {name: values[name] for name in self.space.names}
+        return Components(self.solver, theta_at(self.space.model, unknown), 2 * len(self.tails.rays))
 
-    def _orders(self, query: Query, noise: Any = 0.0) -> Any:
+    def _orders(self, query: Query, noise: Values = 0.0) -> Values:
         """The order below which each function has moments, from how fast its sd grows along each ray."""
-        if not self.rays or not self.lattice:
+        if not self.tails.rays or not self.is_mixture:
             return self.df
         variance = self._far_points.moments(query)[1] + np.multiply.outer(noise, self._far_points.noise_variance)
         with np.errstate(all="ignore"):
             growth = np.rint(np.log(variance[:, 1::2] / variance[:, ::2]) / 2)
-            rates = np.array([rate - _MOMENT_MARGIN for _, rate in self.rays])
-            return np.where(growth > 0, rates / growth, np.inf).min(axis=1)
+            return np.where(growth > 0, self.tails.orders / growth, np.inf).min(axis=1)
 
-    def _distribution(self, mean: np.ndarray, variance: np.ndarray, order: Any, weights: np.ndarray) -> Marginals:
-        if self.lattice:
+    def _distribution(self, mean: np.ndarray, variance: np.ndarray, order: Values, weights: np.ndarray) -> Marginals:
+        if self.is_mixture:
             return NormalMixture(mean, variance, weights, order)
         return StudentT(mean[:, 0], np.sqrt(variance[:, 0]), self.df)
 
@@ -100,35 +97,30 @@ class LinearPosterior(Route):
             piece = query.take(part)
             yield self._distribution(*self.components.moments(piece), self._orders(piece), self.weights)
 
-    def _scale_marginal(self, name: str) -> Marginals:
-        if name in self.chosen:
-            return StudentT(np.array([self.chosen[name]]), np.zeros(1))
-        if self.lattice is None:
-            return self.sigma
-        lattice = self.lattice
-        logs = self.space.log_scale(name, self.space.point(np.ix_(*lattice.axes)))
-        weights = lattice.weights.sum(axis=tuple(at for at, size in enumerate(logs.shape) if size == 1), keepdims=True)
-        step = max(step for step, size in zip(lattice.steps, logs.shape) if size > 1)
-        return GriddedScale(logs[weights > 0], weights[weights > 0], step, self._scale_order(name))
+    @cached_property
+    def printed_chosen(self) -> dict[str, float]:
+        return {name: float(value) for name, value in groups.as_printed(self.model, self.chosen).items()}
 
-    def parameters(self) -> Iterator[Marginals]:
-        yield from self._marginals(self.form.coefficients)
-        if self.model.group is not None:
-            yield from self._marginals(self.form.effects())
-        yield from map(self._scale_marginal, self.model.reported_scales)
+    def parameters(self, with_effects: bool = True) -> Iterator[Marginals]:
+        effects = [self.form.effects(grouping) for grouping in self.model.groupings] if with_effects else []
+        # Where the factorisations are too large to keep, each query makes them anew.
+        queries = [self.form.coefficients, *effects]
+        for query in queries if self.components.is_cached else [Query.joined(queries)]:
+            yield from self._marginals(query)
+        for name in self.model.theta_names:
+            if name in self.chosen:
+                yield StudentT(np.array([self.printed_chosen[name]]), np.zeros(1))
+            else:
+                yield self.weighing.marginal(name)
 
-    def predictions(
-        self, rows: Rows, weights: np.ndarray | None, offsets: np.ndarray | None = None
-    ) -> Iterator[tuple[Marginals, Marginals | None]]:
+    def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
         rows, components, shares = rows.coded_by(self.model.levels), self.components, self.weights
-        if self.lattice and not self.rays and len(rows) >= _MANY_ROWS:
+        if isinstance(self.weighing, OnGrid) and not self.tails.rays and len(rows) >= _MANY_ROWS:
             from bayesreg.direct.linear.thinning import thinned
 
-            components, shares = thinned(components, self.weights, self.lattice.nodes(), rows, weights)
+            components, shares = thinned(components, self.weights, self.weighing.lattice.nodes(), rows, weights)
         for part in components.row_blocks(len(rows)):
             query = self.form.at_rows(rows.take(part))
-            if offsets is not None:
-                query = query._replace(offset=query.offset + offsets[part])
             mean, variance = components.moments(query)
             observation = None
             if weights is not None:
@@ -138,20 +130,16 @@ class LinearPosterior(Route):
             yield self._distribution(mean, variance, self._orders(query), shares), observation
 
     def combinations(self, weights: np.ndarray, offsets: np.ndarray) -> Iterator[Marginals]:
-        form, size = self.form, len(self.form.origin)
-        level = weights[:, size:].sum(axis=1) if self.model.fixed_effects else weights[:, : form.lead].sum(axis=1)
-        used = np.flatnonzero(weights[:, size:].any(axis=0))
-        groups = (np.tile(used, (len(weights), 1)), weights[:, size + used]) if len(used) else ()
-        query = form.query(weights[:, form.lead : size], level, *groups)
+        query = self.form.combinations(weights)
         return self._marginals(query._replace(offset=query.offset + offsets))
 
     def coef_centre(self) -> np.ndarray:
         """The coefficients' mean, or where that does not exist the centre of the mixture."""
-        return self.form.origin + self.form.displacement(self.weights @ self.components.means)
+        return self.form.baseline.coef + self.form.displacement(self.weights @ self.components.means)
 
     def coef_mean(self) -> np.ndarray:
         centre = self.coef_centre()
-        return with_moments(centre, centre, self._orders(self.form.coefficients))[0] if self.rays else centre
+        return with_moments(centre, centre, self._orders(self.form.coefficients))[0] if self.tails.rays else centre
 
     def coef_cov(self) -> np.ndarray:
         cov = self.components.covariance(self.weights) / (1 - 2 / self.df if self.df > 2 else 1)
@@ -159,49 +147,38 @@ class LinearPosterior(Route):
         return mask_covariance(cov, sd)
 
     def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        coordinates = []
-        if self.lattice:
-            coordinates = self.lattice.draw(self.space.log_density, n, rng)
-        elif self.df < math.inf:
-            coordinates = [np.log(self.sigma.rate / rng.gamma(self.sigma.shape, size=n)) / 2]
-        point = self.space.point(coordinates)
-        scales = [
-            np.full(n, self.chosen.get(name) or np.exp(self.space.log_scale(name, point)))
-            for name in self.model.reported_scales
-        ]
-        return np.column_stack([Components(self.form, point, n).draw(rng), *scales])
+        theta = self.space.theta(self.weighing.draw(n, rng))
+        printed = groups.theta_values(self.model, theta, printed=True) | self.printed_chosen
+        columns = [np.broadcast_to(printed[name], n) for name in self.model.theta_names]
+        return np.column_stack([Components(self.solver, theta, n).draw(rng), *columns])
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        lead, size = self.form.lead, len(self.form.origin)
-        values = draws[:, :lead].sum(axis=1, keepdims=True) + draws[:, lead:size] @ rows.X.T
-        if rows.groups is not None:
-            codes = rows.groups.codes_among(self.model.levels)
-            effects = draws[:, size + np.maximum(codes, 0)]
-            if (codes < 0).any() and self.model.group_scale:
-                fresh = rng.standard_normal((len(draws), len(rows.groups.levels)))[:, rows.groups.codes[codes < 0]]
-                effects[:, codes < 0] = fresh * self.scale_draws(self.model.group_scale, draws)[:, None]
-            values += effects
+        values = linear_values(self.model, rows, draws)
+        printed = {name: self.theta_draws(name, draws) for name in self.model.theta}
+        for grouping in self.model.pooled:
+            own = rows.groups.get(grouping.name)
+            if own and (is_new := own.labels.codes_among(grouping.levels) < 0).any():
+                new, codes = np.unique(own.labels.codes[is_new], return_inverse=True)
+                white = rng.standard_normal((len(draws), grouping.n_columns, len(new)))
+                effects = groups.printed_root(grouping, printed) @ white
+                values[:, is_new] += np.einsum("dci,ic->di", effects[:, :, codes], own.Z[is_new])
         return values
 
-    @cached_property
+    @property
     def log_normaliser(self) -> float:  # type: ignore[override]
-        if self.lattice:
-            return self.lattice.log_integral
-        point = self.components.point
-        value = float(log_likelihood(self.form, point))
-        if self.df < math.inf:
-            # The joint density at any σ, over the posterior density there.
-            value += log_scale_density(self.space.scales["sigma"], point["sigma"])  # type: ignore[arg-type]
-            value -= math.log(2) + self.df / 2 * (math.log(self.df / 2) - 1) - math.lgamma(self.df / 2) - point["sigma"]
-        return value
+        return self.weighing.log_normaliser
 
     def log_evidence(self) -> float:
         self.require_proper_priors()
-        return float(self.log_normaliser)
+        return self.log_normaliser
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
-        """The normalised log posterior at each row of parameters, as p(scales | y)·p(the rest | scales, y)."""
-        point = self.space.point_at({name: np.log(self.scale_draws(name, values)) for name in self.space.names})
-        scales = log_likelihood(self.form, point) + self.space.log_prior(point, of_logs=False) - self.log_normaliser
-        rest = values[:, : values.shape[1] - len(self.model.reported_scales)]
-        return scales + Components(self.form, point, len(values)).log_density(rest)
+        """The normalised log posterior at each row of parameters, as p(θ | y)·p(the rest | θ, y).
+
+        It is a density of the sds and correlations that the priors are on, even where others are printed.
+        """
+        printed = {name: self.theta_draws(name, values) for name in self.model.theta}
+        seen = groups.as_priors_see_them(self.model, printed)
+        theta = theta_at(self.space.model, {name: seen[name] for name in self.space.names})
+        of_theta = self.solver.log_likelihood(theta) + self.space.log_prior(theta) - self.log_normaliser
+        return of_theta + Components(self.solver, theta, len(values)).log_density(values[:, : self.model.theta_start])

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize, special
 
 from bayesreg.data.rows import Rows
-from bayesreg.direct.linear.components import Components
+from bayesreg.direct.solvers.components import Components
 
 _MOST_NODES = 20_000
 _TOLERANCE = 1e-9
@@ -49,7 +49,7 @@ def _sparse_weights(mean: np.ndarray, variance: np.ndarray, weights: np.ndarray)
 def _probes(components: Components, weights: np.ndarray, nodes: list[np.ndarray], rows: Rows) -> np.ndarray:
     """Rows at random; and, twice over, those whose mean and spread change most and least along each axis."""
     in_bulk = [np.where(weights > 1e-4 * weights.max(), axis, np.nan) for axis in nodes]
-    ends = components.subset([pick(axis) for axis in in_bulk for pick in (np.nanargmin, np.nanargmax)])
+    ends = components.subset(np.array([pick(axis) for axis in in_bulk for pick in (np.nanargmin, np.nanargmax)]))
     changes = np.empty((ends.count, len(rows)))
     for part in ends.row_blocks(len(rows)):
         mean, variance = (moment.T for moment in ends.moments(ends.form.at_rows(rows.take(part))))

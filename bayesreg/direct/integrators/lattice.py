@@ -1,19 +1,19 @@
-"""Integrates or maximises a smooth log density of one to three variables on an even grid.
+"""Integrates a smooth log density of one to three variables, or searches it, on an even grid.
 
 On such a grid the trapezoid rule's error falls exponentially with the step, and the grid's own Fourier
 transform shows how large that error is.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from bayesreg.direct.integrators.peak import LogDensity
 from bayesreg.errors import ConvergenceError
 
-type LogDensity = Callable[[Sequence[np.ndarray]], np.ndarray]
 type Range = tuple[float, float]
 
 CUTOFF = 25.0
@@ -193,51 +193,10 @@ def integrate(log_density: LogDensity, ranges: Sequence[Range], tilts: Sequence[
     return _search(log_density, ranges, limits, tilts)
 
 
-def _newton_step(log_density: LogDensity, x: np.ndarray, units: np.ndarray, free: np.ndarray) -> np.ndarray:
-    spacing = 0.005
-    values = _evaluate(log_density, [at + spacing * unit * np.arange(-2, 3) for at, unit in zip(x, units)])
-    middle = (2,) * len(x)
-    values = values - values[middle]
-    lines = [values[(*middle[:k], slice(None), *middle[k + 1 :])] for k in range(len(x))]
-    gradient = np.array(lines) @ np.array([1, -8, 0, 8, -1]) / (12 * spacing)
-    every = range(len(x))
-    hessian = np.array([[np.gradient(np.gradient(values, axis=j), axis=k)[middle] for j in every] for k in every])
-    curvature, axes = np.linalg.eigh(-hessian[np.ix_(free, free)] / spacing**2)
-    step = np.zeros(len(x))
-    step[free] = axes @ (gradient[free] @ axes / np.maximum(np.abs(curvature), 1e-12))
-    return step / max(1, np.abs(step).max())
-
-
-def maximise(
-    log_density: LogDensity, ranges: Sequence[Range], bounded: Sequence[bool]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The highest point, and for each variable −1, 0 or 1: at the low end of its range, inside, or the high.
-
-    A variable that is not `bounded` may leave its range.
-    """
-    limits = np.array(
-        [(low - REACH * (not hard), high + REACH * (not hard)) for (low, high), hard in zip(ranges, bounded)]
-    )
-    lattice = _search(log_density, ranges, limits.tolist(), None)
+def highest_node(log_density: LogDensity, ranges: Sequence[Range], bounded: Sequence[bool] | None = None) -> np.ndarray:
+    """A point near the highest of all the peaks. A variable that is not `bounded` may leave its range."""
+    reaches = [0.0 if is_bounded else REACH for is_bounded in bounded or [False] * len(ranges)]
+    limits = [(low - reach, high + reach) for (low, high), reach in zip(ranges, reaches)]
+    lattice = _search(log_density, ranges, limits, None)
     best = np.unravel_index(lattice.values.argmax(), lattice.values.shape)
-    x, units = np.array([axis[at] for axis, at in zip(lattice.axes, best)]), np.array(lattice.steps)
-
-    def height(point: np.ndarray) -> float:
-        return _evaluate(log_density, list(point[:, None])).item()
-
-    ends = np.zeros(len(x), int)
-    for _ in range(_ROUNDS):
-        floor = height(x) - 1e-10 - 1e-15 * abs(height(x))
-        for at in np.flatnonzero(np.array(bounded) & (ends == 0)):
-            for end, limit in zip((-1, 1), limits[at]):
-                if not ends[at] and height(np.where(np.arange(len(x)) == at, limit, x)) >= floor:
-                    x[at], ends[at] = limit, end
-        if ends.all():
-            break
-        step = _newton_step(log_density, x, units, ends == 0)
-        while height(x + step * units) < floor and np.abs(step).max() > 1e-9:
-            step /= 2
-        x = np.clip(x + step * units, *limits.T)
-        if np.abs(step).max() < 1e-6:
-            break
-    return x, ends
+    return np.array([axis[at] for axis, at in zip(lattice.axes, best)])

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from bayesreg.data.rows import Rows
-from bayesreg.direct.linear.factors import factorise
-from bayesreg.direct.linear.form import Form, Refined
+from bayesreg.direct.solvers.form import Form, Refined
+from bayesreg.direct.solvers.solver import Solver
 from bayesreg.results.route import blocks
 
 type Pair = tuple[np.ndarray, np.ndarray]
@@ -66,7 +66,8 @@ def _gradient(coef: np.ndarray, rows: Rows) -> Pair:
         units = np.ldexp(1.0, np.frexp(np.abs(design).max(axis=0))[1])
         design /= units
         pieces = _slices(design)
-        high, low = _sum(_product_terms(pieces, -coef * units), (rows.y[part], np.zeros(1)))
+        target = _add((rows.y[part], np.zeros(1)), np.zeros(1) if rows.offset is None else -rows.offset[part])
+        high, low = _sum(_product_terms(pieces, -coef * units), target)
         high, low = _add((high, np.zeros(1)), low)
         weights = 1.0 if rows.weights is None else rows.weights[part]
         terms = np.zeros((7, width + 1))
@@ -82,26 +83,26 @@ def _merge(first: Pair, second: Pair) -> Pair:
 
 def _needs_refining(form: Form, coef: np.ndarray, unit_sd: np.ndarray, residual: float) -> bool:
     """Whether a first-order bound on some coefficient's rounding error is above the tolerance."""
-    summary, slopes = form.summary, coef[form.lead :]
-    norms = summary.norms()[0 if form.is_centred else 1]
-    condition = max(1.0, (unit_sd[form.lead :] * norms[:-1]).max(initial=0))
+    summary, slopes = form.summary, coef[form.first_slope :]
+    norms = summary.norms()[0 if form.model.has_flat_level else 1]
+    condition = max(1.0, (unit_sd[form.first_slope :] * norms[:-1]).max(initial=0))
     size = np.hypot(np.linalg.norm(slopes * norms[:-1]), norms[-1])
     error = _EPS * unit_sd * (size * (condition if summary.from_cross_products else 1) + condition * residual)
-    error[: form.lead] += _EPS * (abs(form.level) + np.abs(slopes * form.centre).sum())
+    error[: form.first_slope] += _EPS * (abs(form.baseline.level) + np.abs(slopes * form.baseline.centre).sum())
     # In long data some coefficient is always near zero by chance. Its digits count from one row's noise.
     floor = unit_sd * residual * (summary.n * len(coef) > _FEW_CELLS and condition < 100)
     return bool((error > _TOLERATED_ERROR * np.maximum(np.abs(coef), floor)).any())
 
 
-def refine(form: Form, fold: Callable[..., Pair]) -> Refined | None:
+def refine(solver: Solver, fold: Callable[..., Pair]) -> Refined | None:
     """The refined solution of a full-rank model with flat priors, or None if it is accurate as it is."""
-    factors = factorise(form, np.zeros((1, 1)))
-    axes, lead = factors.axes[0], form.lead
-    coef = form.origin + form.displacement(axes @ factors.head[0, :, -1])
+    form, factors = solver.form, solver.solve(np.empty((1, 0))).factors
+    axes, lead = factors.axes[0], form.first_slope
+    coef = form.baseline.coef + form.displacement(axes @ factors.head[0, :, -1])
     unit_sd = np.linalg.norm(form.displacement(axes.T), axis=0)
     if not _needs_refining(form, coef, unit_sd, float(factors.residual[0]) ** 0.5):
         return None
-    centre = list(map(Fraction, form.centre))
+    centre = list(map(Fraction, form.baseline.centre))
     for _ in range(4):
         full = np.concatenate([[0.0] * (1 - lead), coef])
         sums = [Fraction(high) + Fraction(low) for high, low in zip(*fold(partial(_gradient, full), _merge))]

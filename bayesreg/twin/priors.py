@@ -36,10 +36,15 @@ def random_variable(name: str, prior: Prior, wrap: Callable[[str, float], Any] =
             return pm.Exponential(name, given["rate"], **options)
         case priors.LogNormal():
             return pm.LogNormal(name, given["mu"], given["sd"], **options)
-    variable = pm.HalfFlat(name, **options)
-    if isinstance(prior, priors.Jeffreys):
-        pm.Potential(f"{name} prior", -pt.log(variable))
-    elif isinstance(prior, priors.InvGammaVariance):
-        of_square = pm.logp(pm.InverseGamma.dist(given["a"], given["b"]), variable**2)
-        pm.Potential(f"{name} prior", of_square + pt.log(2 * variable))
-    return variable
+        case priors.HalfFlat():
+            return pm.HalfFlat(name, **options)
+        case priors.Jeffreys():
+            variable = pm.HalfFlat(name, **options)
+            pm.Potential(f"{name} prior", -pt.log(variable))
+            return variable
+        case priors.InvGammaVariance():
+            variable = pm.HalfFlat(name, **options)
+            of_square = pm.logp(pm.InverseGamma.dist(given["a"], given["b"]), variable**2)
+            pm.Potential(f"{name} prior", of_square + pt.log(2 * variable))
+            return variable
+    raise NotImplementedError(f"The twin has no variable for {prior!r}.")

@@ -1,0 +1,88 @@
+"""What a fit remembers of its model and its data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bayesreg.data.basis import FormulaBasis
+from bayesreg.data.columns import as_fitted, level_key, require_no_misspelt_group
+from bayesreg.data.dataset import Basis, Dataset, Model, open_dataset
+from bayesreg.direct.solvers.summary import Summary, merge, reduce_rows
+from bayesreg.errors import InputError
+from bayesreg.model.groups import Level
+from bayesreg.model.noise import RowValues
+from bayesreg.model.nonlinear import Nonlinear
+from bayesreg.model.resolution import Units, resolve_curve, resolve_linear
+
+
+@dataclass
+class Origin:
+    """`held` refers to the fit's rows. The first rows' `units` set the default priors, and `update` keeps them.
+
+    `set_aside` says which lines of its files were not rows.
+    """
+
+    model: Model
+    basis: Basis
+    summary: Summary
+    units: Units
+    held: Any = None
+    set_aside: Sequence[str] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"held": None}  # A pickled fit must not carry the training rows away.
+
+    def resolve(self) -> Any:
+        model, basis = self.model, self.basis
+        if isinstance(model, Nonlinear):
+            assert isinstance(basis, FormulaBasis)
+            return resolve_curve(model, basis.text, basis.columns)
+        return resolve_linear(model, basis.columns, basis.terms, basis.groups, self.summary.levels, self.units)
+
+    def _fitted_labels(self, name: str, levels: Sequence[Level]) -> Sequence[Level]:
+        labels, spelling = as_fitted(levels, self.summary.levels[name]), dict[str, Level]()
+        for spelt, label in zip(levels, labels):
+            if (other := spelling.setdefault(level_key(label), spelt)) != spelt:
+                raise InputError(
+                    f"{name!r} has both {other!r} and {spelt!r}, but the fit read its labels as numbers. "
+                    "Spell them alike or, if they differ, fit all the rows together."
+                )
+        return labels
+
+    def _with_fitted_labels(self, summary: Summary) -> Summary:
+        """Other rows' groups, read as the fitted ones were."""
+        return summary.relabelled({name: self._fitted_labels(name, own) for name, own in summary.levels.items()})
+
+    def dataset(self, data: Any, purpose: str) -> Dataset:
+        """The fit's own rows, as held or as given, once they are seen to be the same."""
+        if data is None and self.held is None:
+            raise InputError(f"{purpose} needs the rows, which this fit does not hold. Pass them as data=….")
+        noise = self.model.row_noise
+        if noise and isinstance(noise[1], RowValues) and not len(noise[1].values):
+            raise InputError(f"{purpose} needs the array of {noise[0]}, which is not kept. Fit with a column's name.")
+        changed = "The rows have changed since the fit" if data is None else "These are not the rows that were fitted"
+        try:
+            dataset = open_dataset(self.model, self.held if data is None else data, self.basis, in_memory=True)
+            found = self._with_fitted_labels(reduce_rows(dataset.rows))
+        except InputError as error:
+            raise InputError(f"{changed}: {error}") from None
+        if not self.summary.matches(found):
+            raise InputError(
+                f"{changed} ({self.summary.n:,} then, {found.n:,} now). {purpose} needs the same rows, as data=…."
+            )
+        return dataset
+
+    def extended(self, more: Any, row_noise: Any) -> "Origin":
+        model = self.model
+        if model.row_noise and isinstance(model.row_noise[1], RowValues):
+            if row_noise is None:
+                raise InputError(
+                    f"The model's {model.row_noise[0]} were an array, so update needs {model.row_noise[0]}=…."
+                )
+            model = model.without_row_values()
+        dataset = open_dataset(self.model, more, self.basis, row_noise)
+        extra = self._with_fitted_labels(dataset.fold(reduce_rows, merge))
+        for name, levels in extra.levels.items():
+            require_no_misspelt_group(name, levels, self.summary.levels[name])
+        set_aside = list(dict.fromkeys([*self.set_aside, *dataset.notes]))
+        return replace(self, model=model, summary=merge(self.summary, extra), held=None, set_aside=set_aside)

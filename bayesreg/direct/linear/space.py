@@ -1,0 +1,109 @@
+"""Coordinates for the unknown members of θ, in which the integrators and the optimisers work.
+
+They are log σ, the log of every other sd over σ, and the coordinates of `terms/correlations.py`. The factorisations
+depend on those ratios and not on σ, so points that differ only in σ share one.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from bayesreg.direct.priors import scale_density
+from bayesreg.direct.solvers.solver import Solver
+from bayesreg.direct.terms import correlations
+from bayesreg.direct.theta import Theta, Values
+from bayesreg.model.groups import Covariance
+from bayesreg.model.layout import LinearLayout
+from bayesreg.model.priors import LKJ
+
+
+def correlated(model: LinearLayout) -> list[Covariance]:
+    return [own for grouping in model.pooled for own in grouping.design.covariances if own.pairs]
+
+
+def _relative_scales(model: LinearLayout) -> set[str | None]:
+    """Those that are in units of σ already."""
+    return {block.scale for block in model.blocks if block.relative}
+
+
+def theta_at(model: LinearLayout, values: Mapping[str, Values]) -> Theta:
+    """θ from its members' values as their priors see them. Those that the model gives as numbers may be left out."""
+    every = {name: setting for name, setting in model.theta.items() if isinstance(setting, float)} | dict(values)
+    log_sds, relative = {name: np.log(every[name]) for name in model.scales}, _relative_scales(model)
+    log_ratios = {name: log if name in relative else log - log_sds["sigma"] for name, log in log_sds.items()}
+    roots = {
+        own.pairs[0]: correlations.root_of([every[name] for name in own.pairs], len(own.sds))
+        for own in correlated(model)
+    }
+    return Theta(log_sds, log_ratios, roots)
+
+
+class ThetaSpace:
+    """The members of θ that `model` does not give as numbers are the `names` of the axes: σ first, correlations last.
+
+    The axis of a scale in `own_logs` is its own log. So is that of one that its prior pins down, which as a ratio would
+    lie along a thin diagonal.
+    """
+
+    def __init__(self, solver: Solver, model: LinearLayout, own_logs: Collection[str] = ()) -> None:
+        self.solver, self.model, self.names = solver, model, model.theta_names
+        self.densities = {name: scale_density(prior) for name, prior in model.unknown_scales.items()}
+        self.pinned = [name for name, own in self.densities.items() if own.is_narrow and name != "sigma"]
+        self.relative = _relative_scales(model)
+        self.own_logs = {"sigma", *self.pinned, *own_logs}
+        self.given_logs = {name: math.log(scale) for name, scale in model.scales.items() if isinstance(scale, float)}
+        self.covariances = [own for own in correlated(model) if own.pairs[0] in self.names]
+        self.given_roots = {
+            own.pairs[0]: correlations.root_of([model.correlations[name] for name in own.pairs], len(own.sds))  # type: ignore[misc]
+            for own in correlated(model)
+            if own not in self.covariances
+        }
+
+    def theta(self, coordinates: Sequence[Values]) -> Theta:
+        at = self.given_logs | dict(zip(self.names, coordinates))
+        log_sds, log_ratios = {}, {}
+        for name in self.model.scales:
+            if name in self.relative:
+                log_sds[name] = log_ratios[name] = at[name]
+            elif name in self.own_logs or name in self.given_logs:
+                log_sds[name], log_ratios[name] = at[name], at[name] - at["sigma"]
+            else:
+                log_sds[name], log_ratios[name] = at[name] + at["sigma"], at[name]
+        roots = {
+            own.pairs[0]: correlations.root_at([at[name] for name in own.pairs], len(own.sds))
+            for own in self.covariances
+        }
+        return Theta(log_sds, log_ratios, self.given_roots | roots)
+
+    def log_prior(self, theta: Theta) -> Values:
+        """As a density of the sds and the correlations themselves."""
+        total: Values = 0.0
+        for name, density in self.densities.items():
+            total = total + density.log_density_from_log(theta.log_sds[name])
+        for own in self.covariances:
+            if isinstance(prior := self.model.correlations[own.pairs[0]], LKJ):
+                total = total + correlations.lkj_log_density(prior.eta, theta.correlation_roots[own.pairs[0]])
+        return total
+
+    def _log_jacobian(self, coordinates: Sequence[Values], theta: Theta) -> Values:
+        """Of the members that have priors."""
+        at = dict(zip(self.names, coordinates))
+        total: Values = sum(theta.log_sds[name] for name in self.densities)
+        for own in self.covariances:
+            if isinstance(self.model.correlations[own.pairs[0]], LKJ):
+                total = total + correlations.log_jacobian([at[name] for name in own.pairs], len(own.sds))
+        return total
+
+    def log_density(self, coordinates: Sequence[Values]) -> Values:
+        """log p(y, coordinates)."""
+        theta = self.theta(coordinates)
+        return self.solver.log_likelihood(theta) + (self.log_prior(theta) + self._log_jacobian(coordinates, theta))
+
+    @property
+    def suits_a_grid(self) -> bool:
+        """Up to three scales, of which at most one makes the effects need a new factorisation, and that a quick one."""
+        n_grouped = sum(name in self.names for own in self.model.pooled for name in own.design.theta_names)
+        if len(self.names) > 3 or self.covariances or n_grouped > 1:
+            return False
+        return len(self.model.groupings) < 2 or self.solver.effects.cost < 1e5

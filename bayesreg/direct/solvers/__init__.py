@@ -1,0 +1,1 @@
+"""Given θ: the marginal likelihood, and the normal posterior of the coefficients and the effects."""

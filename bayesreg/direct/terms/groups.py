@@ -1,0 +1,121 @@
+"""The prior of a grouping factor's effects, u ~ Normal(0, Σ) for each level, where Σ = σ²ΛΛᵀ.
+
+The solvers work with the columns less the grouping's `centres`. Its printed effects are those of the columns as they
+are: the slopes are the same, and the intercept is less by centres·slopes.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bayesreg.direct.terms import correlations
+from bayesreg.direct.theta import Theta, Values
+from bayesreg.model.groups import Covariance
+from bayesreg.model.layout import Grouping, Layout
+
+
+def _root(covariance: Covariance, log_sds: Mapping[str, Values], theta: Theta) -> np.ndarray:
+    sds = np.exp(np.stack(np.broadcast_arrays(*(log_sds[name] for name in covariance.sds)), axis=-1))[..., None]
+    return sds * theta.correlation_roots[covariance.pairs[0]] if covariance.pairs else sds
+
+
+def _block_diagonal(grouping: Grouping, blocks: list[np.ndarray]) -> np.ndarray:
+    size = grouping.n_columns
+    matrix = np.zeros((*np.broadcast_shapes(*(block.shape[:-2] for block in blocks)), size, size))
+    for covariance, block in zip(grouping.design.covariances, blocks):
+        matrix[..., covariance.span, covariance.span] = block
+    return matrix
+
+
+def relative_root(grouping: Grouping, theta: Theta) -> np.ndarray:
+    """Λ, which is lower triangular, on the last two axes."""
+    return _block_diagonal(grouping, [_root(own, theta.log_ratios, theta) for own in grouping.design.covariances])
+
+
+def centred_columns(grouping: Grouping, Z: np.ndarray) -> np.ndarray:
+    """Loads on the printed effects, along the last axis, as loads on the solvers' effects."""
+    return Z - Z[..., :1] * grouping.centres if grouping.centres.any() else Z
+
+
+def printed_effects(grouping: Grouping, effects: np.ndarray) -> np.ndarray:
+    """From the solvers' effects, with the columns on the last axis but one."""
+    printed = effects.copy()
+    printed[..., 0, :] -= grouping.centres @ effects
+    return printed
+
+
+def centred_effects(grouping: Grouping, printed: np.ndarray) -> np.ndarray:
+    effects = printed.copy()
+    effects[..., 0, :] += grouping.centres @ printed
+    return effects
+
+
+def _sds_and_correlations(covariance: Covariance, root: np.ndarray) -> dict[str, Values]:
+    """By name, for the matrix root·rootᵀ."""
+    sds = np.linalg.norm(root, axis=-1)
+    unit_rows = root / sds[..., None]
+    found: dict[str, Values] = {name: sds[..., at] for at, name in enumerate(covariance.sds)}
+    for name, (j, i) in zip(covariance.pairs, correlations.pairs_of(len(covariance.sds))):
+        found[name] = np.clip(np.vecdot(unit_rows[..., i, :], unit_rows[..., j, :]), -1, 1)
+    return found
+
+
+def _absolute_root(grouping: Grouping, theta: Theta) -> np.ndarray:
+    return _block_diagonal(grouping, [_root(own, theta.log_sds, theta) for own in grouping.design.covariances])
+
+
+def theta_values(layout: Layout, theta: Theta, printed: bool) -> dict[str, Values]:
+    """Every sd and correlation by name: as `printed`, or else as the layout's priors see them."""
+    values: dict[str, Values] = {name: np.exp(log_sd) for name, log_sd in theta.log_sds.items()}
+    for grouping in layout.pooled:
+        for covariance in grouping.design.covariances:
+            if covariance.pairs:
+                root = _root(covariance, theta.log_sds, theta)
+                if printed:
+                    root[..., 0, :] -= grouping.centres[covariance.span] @ root
+                values |= _sds_and_correlations(covariance, root)
+    return values
+
+
+def _root_from_values(covariance: Covariance, values: Mapping[str, Values]) -> np.ndarray:
+    sds = np.stack(np.broadcast_arrays(*(values[name] for name in covariance.sds)), axis=-1)[..., None]
+    return sds * correlations.root_of([values[name] for name in covariance.pairs], len(covariance.sds))
+
+
+def printed_root(grouping: Grouping, printed: Mapping[str, Values]) -> np.ndarray:
+    """A Cholesky factor of the covariance of the printed effects, from the printed sds and correlations."""
+    return _block_diagonal(grouping, [_root_from_values(own, printed) for own in grouping.design.covariances])
+
+
+def _moved(layout: Layout, values: Mapping[str, Values], sign: int) -> dict[str, Values]:
+    moved = dict(values)
+    for grouping in layout.pooled:
+        covariance = grouping.design.covariances[0]
+        # A centred covariance has one kind of setting throughout, so it is either all here or all absent.
+        if grouping.centres.any() and covariance.sds[0] in values:
+            root = _root_from_values(covariance, values)
+            root[..., 0, :] += sign * grouping.centres[covariance.span] @ root
+            moved |= _sds_and_correlations(covariance, root)
+    return moved
+
+
+def as_priors_see_them(layout: Layout, printed: Mapping[str, Values]) -> dict[str, Values]:
+    """The printed members of θ, with those of each centred covariance moved to its centres."""
+    return _moved(layout, printed, 1)
+
+
+def as_printed(layout: Layout, values: Mapping[str, Values]) -> dict[str, Values]:
+    """The inverse of `as_priors_see_them`."""
+    return _moved(layout, values, -1)
+
+
+def prior_effects(grouping: Grouping, theta: Theta, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Printed effects from their prior at n points of θ, with the shape (point, column, level)."""
+    white = rng.standard_normal((n, grouping.n_columns, len(grouping.levels)))
+    return printed_effects(grouping, _absolute_root(grouping, theta) @ white)
+
+
+def log_det_of_prior(grouping: Grouping, theta: Theta) -> Values:
+    """log det Λ, summed over the levels."""
+    diagonal = relative_root(grouping, theta).diagonal(axis1=-2, axis2=-1)
+    return len(grouping.levels) * np.log(diagonal).sum(axis=-1)

@@ -1,0 +1,1 @@
+"""Each likelihood as an observed variable."""
