@@ -69,6 +69,7 @@ def map_in_threads[T, R](work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return list(pool.map(lambda context, item: context.run(work, item), contexts, items))
 
 
+@cache
 def _n_cores() -> int:
     return min(os.cpu_count() or 1, 8)
 

@@ -1,6 +1,6 @@
-"""The long simulations behind the tables of docs/reconciliation.md, which it rewrites.
+"""The long simulations behind the tables of docs/reconciliation.md and docs/groups.md, which it rewrites.
 
-    python benchmarks/calibration.py [check] [reconcile] [loo]
+    python benchmarks/calibration.py [check] [reconcile] [loo] [groups]
 
 `check` gets draws that are made here, from SciPy's distributions.
 """
@@ -10,12 +10,16 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import pandas as pd
 import random_models
-from harness import arrays, rewrite
+from harness import ROOT, arrays, rewrite
 from scipy import signal, special, stats
 from threadpoolctl import threadpool_limits
 
 import bayesreg as br
+
+sys.path.append(str(ROOT / "tests"))
+import dense_groups
 
 # Rows, predictors, the lag-one correlation of the draws, and the number of reports.
 CORRECT = {
@@ -61,9 +65,9 @@ def verdicts(n, p, correlation, reports, fault=None):
     return tally(found)
 
 
-def publish(marker, heading, rows):
+def publish(marker, heading, rows, page="reconciliation.md"):
     print(*rows, sep="\n")
-    rewrite("reconciliation.md", marker, [heading, *rows])
+    rewrite(page, marker, [heading, *rows])
 
 
 def calibrate_check(pool):
@@ -105,8 +109,44 @@ def calibrate_loo(pool):
     publish("loo", ["Models", "Rows refitted", "Models off by over 1e-6", "Largest error"], [row])
 
 
+def against_dense(seed):
+    """The kind of model, the stated error, and the errors found in a mean and in an sd."""
+    rng = np.random.default_rng(seed)
+    kind = list(dense_groups.CASES)[seed % len(dense_groups.CASES)]
+    formula, _, terms = dense_groups.CASES[kind]
+    n_levels = {term.by: int(rng.integers(5, 15)) for term in terms}
+    sds = {(term.by, column): rng.choice([0, 0.3, 1, 3]) for term in terms for column in term.columns}
+    data = dense_groups.simulated(seed, int(rng.choice([60, 150, 400])), n_levels, sds)
+    fit = br.fit(br.Linear(formula), data)
+    exact = dense_groups.DenseModel(data, "y", ["1", "x"], terms).posterior(20 if len(terms[0].pairs()) > 1 else 18)[0]
+    return f"`{formula}`".replace("|", r"\|"), fit.error, *dense_groups.gaps(fit, exact)
+
+
+def calibrate_groups(pool):
+    found = pd.DataFrame(pool.map(against_dense, range(40)), columns=["formula", "stated", "mean", "sd"])
+    rows = [
+        [name, f"{len(own)}", f"{own['mean'].max():.3f}", f"{(own['mean'] > own.stated).sum()}", f"{own.sd.max():.1%}"]
+        for name, own in found.groupby("formula", sort=False)
+    ]
+    heading = ["Model", "Data sets", "Largest error in a mean, in sds", "Times past `error`", "Largest error in an sd"]
+    publish("accuracy", heading, rows, "groups.md")
+    ranks = np.array(list(pool.map(dense_groups.calibration_ranks, range(1000), chunksize=10)))
+    least, covered = (
+        min(stats.kstest(own, "uniform").pvalue for own in ranks.T),
+        (abs(ranks - 0.5) < 0.475).mean(axis=0),
+    )
+    row = [f"{len(ranks):,}", f"{len(ranks.T)}", f"{least:.2f}", f"{covered.min():.1%} to {covered.max():.1%}"]
+    heading = ["Fits", "Parameters", "Least p-value of a test of uniform ranks", "Coverage of 95% intervals"]
+    publish("ranks", heading, [row], "groups.md")
+
+
 if __name__ == "__main__":
-    parts = {"check": calibrate_check, "reconcile": calibrate_reconcile, "loo": calibrate_loo}
+    parts = {
+        "check": calibrate_check,
+        "reconcile": calibrate_reconcile,
+        "loo": calibrate_loo,
+        "groups": calibrate_groups,
+    }
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
         for name in sys.argv[1:] or parts:
             parts[name](pool)

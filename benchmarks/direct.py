@@ -33,8 +33,8 @@ def evidence_race(n, p, target, label="", **conditioning):
 
 def evidence():
     for n, p, target in (
-        (100, 5, 2),
-        (1000, 10, 2),
+        (100, 5, 1),
+        (1000, 10, 1),
         (100_000, 20, 10),
         (10**6, 50, 10),
         (20_000, 1000, 4),

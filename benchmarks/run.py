@@ -3,6 +3,7 @@
 import sys
 
 import direct
+import groups
 import matplotlib.pyplot as plt
 import sampling
 from harness import ROOT, duration, rewrite
@@ -19,7 +20,8 @@ SUITES = [
         direct.curves,
         direct.estimator,
     ),
-    *(direct.files, direct.command_line, sampling.against_bambi, sampling.long_data),
+    *(direct.files, direct.command_line, groups.against_lme4, groups.many_groups),
+    *(sampling.slopes_against_bambi, sampling.against_bambi, sampling.long_data),
 ]
 
 

@@ -1,4 +1,4 @@
-"""Multilevel posteriors from whole matrices and plain importance sampling. They share nothing with the package."""
+"""Multilevel posteriors from whole matrices and plain importance sampling. They share no algebra with bayesreg."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -6,6 +6,8 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from scipy import linalg, special, stats
+
+import bayesreg as br
 
 
 @dataclass
@@ -185,3 +187,27 @@ def gaps(posterior, exact):
     """The largest error in a mean, in sds, and the largest relative error in an sd."""
     summary = posterior.summary().loc[exact.index]
     return abs((summary["mean"] - exact["mean"]) / exact["sd"]).max(), abs(summary["sd"] / exact["sd"] - 1).max()
+
+
+def calibration_ranks(seed):
+    """Draw θ, the effects and y from the prior. Where each true value lies in its posterior should be uniform."""
+    rng, data = np.random.default_rng([1, seed]), simulated(seed, 40, {"a": 6, "b": 4}, {})
+    sds, correlation = np.abs(rng.normal(size=3)), 2 * rng.beta(2, 2) - 1
+    sigma, coef = np.exp(0.3 * rng.normal()), rng.normal(0, 2, 2)
+    of_a = rng.multivariate_normal(
+        [0, 0], np.array([[1, correlation], [correlation, 1]]) * np.outer(sds[:2], sds[:2]), 6
+    )
+    of_b = sds[2] * rng.normal(size=4)
+    lines = coef + of_a[data.a]
+    data["y"] = lines[:, 0] + lines[:, 1] * data.z + of_b[data.b] + sigma * rng.normal(size=40)
+    model = br.Linear(
+        "y ~ z + (z|a) + (1|b)",
+        coef=br.Normal(0, 2),
+        intercept=br.Normal(0, 2),
+        sigma=br.LogNormal(0, 0.3),
+        group_sd=br.HalfNormal(1),
+        priors={"a_cor": br.LKJ(2)},
+    )
+    names = ["Intercept", "z", "a[0]", "a[0, z]", "b[0]", "sigma", "a_sd", "a_sd[z]", "b_sd", "a_cor[Intercept, z]"]
+    fit, truths = br.fit(model, data), [*coef, *of_a[0], of_b[0], sigma, *sds, correlation]
+    return [1 - fit.derive(f"{name} - ({truth})")["P(> 0)"] for name, truth in zip(names, truths)]

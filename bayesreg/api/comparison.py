@@ -1,5 +1,6 @@
 """Leave-one-out scores, and the comparison of fits by them."""
 
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -113,6 +114,12 @@ def compare(posteriors: Mapping[str, "Posterior"], data: Any = None) -> pd.DataF
                 else "different responses, {} and {}".format(*responses)
             )
             raise InputError(f"{first!r} and {name!r} were fitted to {cause}, so their scores are not comparable.")
+    if len({fit.method == "evidence" for fit in posteriors.values()}) > 1:
+        warnings.warn(
+            'Fits by "evidence" chose their sds with every row, the one left out included, so their scores are too '
+            "high beside the others'. For a fair comparison, give those sds priors.",
+            stacklevel=2,
+        )
     table = az.compare({name: fit.loo(data) for name, fit in posteriors.items()}, method="stacking", round_to="none")
     evidences = _log_evidences(posteriors)
     table["log_evidence"] = [evidences.get(name, np.nan) for name in table.index]

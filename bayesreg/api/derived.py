@@ -12,7 +12,7 @@ from bayesreg.arguments import interval_ends, percent
 from bayesreg.errors import InputError, require_among
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
-from bayesreg.names import quote
+from bayesreg.names import plain_spelling, quote
 from bayesreg.results.route import Route, summarise
 
 SUMMARY_COLUMNS = pd.Index(["mean", "sd", "lower", "median", "upper"])
@@ -26,7 +26,16 @@ def _parse(text: str, names: list[str]) -> Node:
     if odd:
         pattern = rf"(?<![\w.])({'|'.join(map(re.escape, odd))})(?![\w\[])|`(?:[^`]|``)+`"
         text = re.sub(pattern, lambda match: quote(match[1]) if match[1] else match[0], text)
-    tree = expression.parse(text)
+    spellings = {plain_spelling(name): name for name in names} if "[" in text else {}
+
+    def respelt(match: re.Match[str]) -> str:
+        """Any name with brackets that is left is spaced in another way, or is a mistake."""
+        if match[1] is None:
+            return match[0]
+        require_among([name := spellings.get(plain_spelling(match[1]), match[1])], names, "parameter")
+        return quote(name)
+
+    tree = expression.parse(re.sub(r"`(?:[^`]|``)+`|(?<![\w:.])([\w:.]+\[[^\[\]]*\])", respelt, text))
     tree = expression.substitute(tree, {Node("pi"): expression.name("pi")}) if "pi" in names else tree
     require_among(expression.names_in(tree), names, "parameter")
     expression.truth_columns(tree, ())

@@ -129,6 +129,7 @@ class Estimate(Page):
             ", ".join([*(f"{name} = {value:.6g}" for name, value in self.scales.items()), f"RSS = {self.rss:.6g}"])
         ]
         notes += [effects_note(grouping, "coef") for grouping in layout.pooled]
+        notes += [f"{self._names[at]} is the baseline of its factor." for at in layout.held_at_zero]
         if self.se is not None:
             notes += [
                 f"{name} is not determined by the data: its 95% interval has no end."

@@ -139,6 +139,8 @@ class LinearProblem(Problem):
         return self.conditional_mode(priors)[0]
 
     def require_twin_mode(self, priors: bool) -> None:
+        if not priors and len(self.resolved.groupings) > 1:
+            raise InputError("PyMC finds the MLE only with a single (1|g) term. Leave via out, or write C(g).")
         require_mode(Solver(self.origin.summary, self.for_twin(priors)), noise_may_vanish=False)
 
     def twin_mode(self, priors: bool, near: np.ndarray | None = None) -> Mode:

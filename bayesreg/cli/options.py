@@ -157,6 +157,11 @@ def build_model(given: dict[str, Any], columns: Callable[[], Collection[str]]) -
         )
     if [text.strip().lower() for text in given["prior"]] == [EVIDENCE] and not given["start"] and not given["fixed"]:
         return Linear(given["formula"], priors=EVIDENCE, **arguments)
+    if EVIDENCE in [text.strip().lower() for text in given["prior"]]:
+        raise InputError(
+            "--priors evidence stands alone. Beside other priors, name what the evidence should choose, as in "
+            "--sigma evidence --group-sd evidence --prior g_cor=evidence."
+        )
     named = {key: _by_name(f"--{key}", given[key]) for key in ("start", "prior", "fixed")}
     if not named["start"] and not named["fixed"] and not _is_a_curve(given["formula"], named["prior"], columns):
         return Linear(given["formula"], priors=named["prior"] or None, **arguments)

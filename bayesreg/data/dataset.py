@@ -213,7 +213,8 @@ def new_frame(basis: Basis, new: Any, optional: Sequence[str] = ()) -> pd.DataFr
             *inputs_of(np.transpose(new) if by_input else [new] if np.isscalar(new) else new, basis.inputs)
         )
     source = open_source(new, Purpose([*wanted, *optional], labels, keeps_empty_rows=True))
-    require_columns(wanted, source.names)
+    typical = "To predict for a typical group, pass groups=False (--no-groups)."
+    require_columns(wanted, source.names, (), lambda name: typical if name in basis.formula.group_columns else "")
     return source.whole(wanted + [name for name in optional if name in source.names and name not in wanted])
 
 

@@ -17,7 +17,10 @@ type Level = bool | int | float | str | tuple[Level, ...]
 
 
 def level_text(level: Level) -> str:
-    return ":".join(map(str, level)) if isinstance(level, tuple) else str(level)
+    """The labels of a combination are joined by colons, so one that has a colon of its own goes in backticks."""
+    if not isinstance(level, tuple):
+        return str(level)
+    return ":".join(f"`{part}`" if ":" in str(part) else str(part) for part in level)
 
 
 @dataclass(frozen=True)
@@ -97,9 +100,9 @@ class GroupDesign:
 
     def effect_names(self, levels: Sequence[Level]) -> list[str]:
         """Every level's first effect, then every level's second, and so on."""
-        starts = [f"{self.name}[{level}" for level in (map(level_text, levels) if len(self.by) > 1 else levels)]
+        texts, name = list(map(level_text if len(self.by) > 1 else str, levels)), self.name
         endings = ["]" if column == INTERCEPT else f", {column}]" for column in self.columns]
-        return [start + ending for ending in endings for start in starts]
+        return [f"{name}[{text}{ending}" for ending in endings for text in texts]
 
 
 def require_within_limit(n_members: int) -> None:

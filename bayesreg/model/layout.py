@@ -126,6 +126,16 @@ class Layout:
     def fixed_effects(self) -> bool:
         return any(grouping.is_fixed for grouping in self.groupings)
 
+    @cached_property
+    def absorbing(self) -> str | None:
+        """Among fixed effects, the factor that takes the place of the intercept: the one with the most levels."""
+        return max(self.levels, key=lambda name: len(self.levels[name])) if self.fixed_effects else None
+
+    @cached_property
+    def held_at_zero(self) -> list[int]:
+        """The positions of the first effect of each other fixed factor, from which the rest of it is measured."""
+        return [span.start for name, span in self.effect_spans.items() if self.absorbing not in (None, name)]
+
     @property
     def pooled(self) -> tuple[Grouping, ...]:
         """The grouping factors whose effects have a normal prior."""
@@ -177,10 +187,10 @@ class LinearLayout(Layout):
         )
 
     def likelihood_only(self) -> Self:
-        if len(self.groupings) > 1 or not all(grouping.design.is_intercept_only for grouping in self.groupings):
+        if not all(grouping.design.is_intercept_only for grouping in self.groupings):
             raise InputError(
-                "An MLE takes groups as fixed effects, and can do so only for a single (1|g) term. For lme4's "
-                'estimates, use br.fit with priors="evidence". For fixed effects, write C(g) or x:C(g).'
+                "An MLE takes groups as fixed effects, which suits only intercepts. For lme4's estimates of varying "
+                'slopes, use br.fit with priors="evidence". For a fixed slope in each group, write x:C(g).'
             )
         absorbed = self.intercept and bool(self.groupings)
         return replace(

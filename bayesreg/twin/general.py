@@ -5,6 +5,7 @@ before them. The factor with the most effects comes last, so for it that is exac
 factors are then whitened at the peak. This is only a change of variables, so an error in it costs speed and not truth.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -87,6 +88,13 @@ class _Stretch:
         )
 
 
+def _count(variable: TensorVariable, built: pm.Model) -> int:
+    """How many unbounded numbers make `coef`, an sd, or the root of some correlations."""
+    if variable.ndim == 2:
+        return math.comb(variable.type.shape[0], 2)
+    return len(built.coords["term"]) if variable.ndim else 1
+
+
 class General:
     """The point is the coefficients and θ, as PyMC has them with no bounds, and then each factor's offsets."""
 
@@ -97,49 +105,59 @@ class General:
         self.weights = np.ones(len(rows)) if rows.weights is None else rows.weights
         effects = [part.effects for factor in self.written.factors for part in factor.parts]
         self.head = [variable for variable in built.free_RVs if variable not in effects]
-        self.centre, self.root = self._first_guess()
-        self.size = len(self.centre) + sum(own.size for own in self.stretches)
+        self.counts = [_count(variable, built) for variable in self.head]
+        self.size = sum(self.counts) + sum(own.size for own in self.stretches)
         self.function = self._compile()
 
-    def _first_guess(self) -> tuple[np.ndarray, np.ndarray]:
-        """A centre and a root for the head, from least squares with no groups."""
-        rows, roots, built = self.description.rows, np.sqrt(self.weights), self.written.model
+    def _least_squares(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """With no groups: the coefficients, a root of their covariance, and the spread of the residuals."""
+        rows, roots = self.description.rows, np.sqrt(self.weights)
         y = roots * (rows.y if rows.offset is None else rows.y - rows.offset)
-        size = len(built.coords.get("term") or ())
+        size = len(self.written.model.coords.get("term") or ())
         X = np.column_stack([np.ones(len(rows)), rows.X])[:, rows.X.shape[1] + 1 - size :] * roots[:, None]
         ridge = np.diag(np.append(1e-11 * np.linalg.norm(X, axis=0) + 1e-150, 0))
         upper = np.linalg.qr(np.vstack([np.column_stack([X, y]), ridge]), mode="r")
         axes = linalg.solve_triangular(upper[:-1, :-1], np.eye(size))
-        coef, spread = (
-            axes @ upper[:-1, -1],
-            max(abs(upper[-1, -1]), 1e-3 * np.linalg.norm(y - y.mean())) / len(y) ** 0.5,
-        )
-        logs = {"sigma": np.log(spread or 1)}
-        for own in self.stretches:
-            sds = [sd for part in own.factor.parts for sd in part.sds]
-            sizes = np.sqrt((own.columns**2) @ self.weights / len(y)) + 1e-100
-            logs |= {sd.name: logs["sigma"] - np.log(2 * size) for sd, size in zip(sds, sizes) if hasattr(sd, "name")}
-        centres, blocks = [], []
-        for variable in self.head:
-            if variable.name == "coef":
-                centres.append(coef)
-                blocks.append(axes * spread)
-            else:
-                count = variable.type.shape[0] * (variable.type.shape[0] - 1) // 2 if variable.ndim else 1
-                typical = 0.0 if variable.ndim else np.log(np.median(np.abs(coef)) + 1e-100) if size else 0.0
-                centres.append(np.full(count, logs.get(variable.name, typical)))
-                blocks.append(0.1 * np.eye(count))
-        self.counts = [len(centre) for centre in centres]
-        return np.concatenate([np.empty(0), *centres]), linalg.block_diag(np.empty((0, 0)), *blocks)
+        spread = max(abs(upper[-1, -1]), 1e-3 * np.linalg.norm(y - y.mean())) / len(y) ** 0.5 or 1.0
+        return axes @ upper[:-1, -1], axes * spread, spread
+
+    def _first_guesses(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """Centres for the head, and a root.
+
+        Where a column is far from zero, the posterior may have two modes. So one centre gives the columns independent
+        effects of the size of the residuals, and the other does that for the columns made orthogonal.
+        """
+        (coef, coef_root, spread), centres = self._least_squares(), []
+        for is_orthogonal in (False, True):
+            guesses = {"coef": coef, "sigma": np.log(spread)}
+            for own in self.stretches:
+                gram = (own.columns * self.weights) @ own.columns.T / len(self.weights)
+                gram = gram * (1 + 1e-12 * np.eye(len(gram))) + 1e-200 * np.eye(len(gram))
+                cov = (spread / 2) ** 2 * np.linalg.inv(gram if is_orthogonal else np.diag(gram.diagonal()))
+                for part in own.factor.parts:
+                    root = np.linalg.cholesky(cov[part.covariance.span, part.covariance.span])
+                    for sd, row in zip(part.sds, root):
+                        guesses[getattr(sd, "name", "")] = np.log(np.linalg.norm(row))
+                    if isinstance(part.correlation_root, TensorVariable):
+                        unbounded = self.written.model.rvs_to_transforms[part.correlation_root].forward(root)
+                        guesses[part.correlation_root.name] = np.arcsinh(unbounded.eval(mode="FAST_COMPILE"))
+            typical = np.log(np.median(np.abs(coef)) + 1e-100) if len(coef) else 0.0
+            centres.append(np.hstack([[], *(guesses.get(variable.name, typical) for variable in self.head)]))
+        roots = [coef_root if own.name == "coef" else 0.1 * np.eye(count) for own, count in zip(self.head, self.counts)]
+        is_alike = np.allclose(centres[0], centres[1], rtol=0, atol=0.5)
+        return centres[:1] if is_alike else centres, linalg.block_diag(np.empty((0, 0)), *roots)
 
     def _compile(self) -> pytensor.compile.Function:
         """From a point and whether to count Jacobians: the density, its gradient, the parameters, and each factor's
         variance in a typical row over σ²."""
         built, point, counts_jacobians = self.written.model, pt.dvector("point"), pt.dscalar("counts_jacobians")
-        pieces, start = {}, 0
+        pieces, start, of_sinh = {}, 0, 0
         for variable, count in zip(self.head, self.counts):
-            pieces[built.rvs_to_values[variable]] = point[start : start + count] if variable.ndim else point[start]
-            start += count
+            piece, start = point[start : start + count] if variable.ndim else point[start], start + count
+            # PyMC's unbounded correlations have tails as heavy as a Cauchy's, so the point holds their asinh.
+            if variable.ndim == 2:
+                piece, of_sinh = pt.sinh(piece), of_sinh + pt.log(pt.cosh(piece)).sum()
+            pieces[built.rvs_to_values[variable]] = piece
         residuals, found = pytensor.shared(self.description.rows.y) - self.written.plain_mean, []
         for own in self.stretches:
             found.append(own.effects(point[start : start + own.size], residuals, pt.as_tensor(self.written.sigma)))
@@ -153,7 +171,7 @@ class General:
             if transform := built.rvs_to_transforms[variable]:
                 log_jacobian += transform.log_jac_det(built.rvs_to_values[variable], *variable.owner.inputs).sum()
         replaced = {built.rvs_to_values[variable]: value for variable, value in zip(effects, values)}
-        graphs = clone_replace([plain + counts_jacobians * log_jacobian, parameters, variances], replaced)
+        graphs = clone_replace([plain + counts_jacobians * (log_jacobian + of_sinh), parameters, variances], replaced)
         logp, parameters, variances = clone_replace(graphs, pieces)
         logp = pm.pytensorf.rewrite_pregrad(logp)
         outputs = [logp, pytensor.grad(logp, point), parameters, variances]
@@ -186,15 +204,18 @@ class General:
 
             return density
 
-        n_head, ends = len(self.centre), len(self.centre) + np.cumsum([0, *(own.size for own in self.stretches[:-1])])
+        n_head, (centres, first_root) = sum(self.counts), self._first_guesses()
+        ends = n_head + np.cumsum([0, *(own.size for own in self.stretches[:-1])])
         n_offsets = max(end for end in ends if end <= max(n_head, _MOST_WHITENED)) - n_head
-        centre, root = np.pad(self.centre, (0, n_offsets)), linalg.block_diag(self.root, np.eye(n_offsets))
         is_log = np.pad(np.repeat([own.name != "coef" for own in self.head], self.counts), (0, n_offsets)).astype(bool)
-        variances = np.full(len(self.stretches), 1 / self.weights.mean())
-        for _ in range(min(len(self.stretches), 2)):
-            self._set_weights(variances)
+        self._set_weights(np.full(len(self.stretches), 1 / self.weights.mean()))
+        first_root = linalg.block_diag(first_root, np.eye(n_offsets))
+        peaks = [whitened_at_peak(bind, np.pad(own, (0, n_offsets)), first_root, is_log, rounds=6) for own in centres]
+        masses = [evaluate(*peak, np.zeros(self.size))[0] + np.linalg.slogdet(peak[1])[1] for peak in peaks]
+        centre, root = peaks[int(np.argmax(np.nan_to_num(masses, nan=-np.inf)))]
+        if len(self.stretches) > 1:
+            self._set_weights(evaluate(centre, root, np.zeros(self.size))[3])
             centre, root = whitened_at_peak(bind, centre, root, is_log, rounds=6)
-            variances = evaluate(centre, root, np.zeros(self.size))[3]
 
         def parameters(points: np.ndarray) -> np.ndarray:
             return np.array([evaluate(centre, root, t)[2] for t in points])

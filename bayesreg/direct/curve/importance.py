@@ -4,34 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from bayesreg.direct.integrators.proposal import sobol_points
+from bayesreg.direct.integrators.mixture import Part, fitted_mixture, mixture_points
 
 _MIN_EFFECTIVE_DRAWS = 1000
 _MAX_TAIL_SHAPE = 0.7
 _PARTS = 8
-
-
-class Part(NamedTuple):
-    share: float
-    mean: np.ndarray
-    root: np.ndarray
-    df: float
-
-    def log_density(self, x: np.ndarray) -> np.ndarray:
-        size, df = len(self.mean), self.df
-        distance = (((x - self.mean) @ np.linalg.inv(self.root).T) ** 2).sum(axis=1)
-        constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2) - size / 2 * math.log(df * math.pi)
-        return (
-            constant
-            + math.log(self.share)
-            - np.log(self.root.diagonal()).sum()
-            - (df + size) / 2 * np.log1p(distance / df)
-        )
 
 
 @dataclass(frozen=True)
@@ -71,49 +52,9 @@ class Sample:
         return bool(self.weights().max() < 1e-3 or self.tail_shape() < _MAX_TAIL_SHAPE)
 
 
-def _fitted(points: np.ndarray, weights: np.ndarray, df: float) -> Part:
-    share = weights.sum()
-    mean = weights @ points / share
-    gaps = (points - mean) * np.sqrt(weights / share)[:, None]
-    upper = np.linalg.qr(np.vstack([gaps, np.diag(1e-9 * np.linalg.norm(gaps, axis=0) + 1e-150)]), mode="r")
-    return Part(share, mean, upper.T * np.sign(upper.diagonal()), df)
-
-
-def _proposal(points: np.ndarray, weights: np.ndarray, n_parts: int, reach: np.ndarray) -> list[Part]:
-    """Parts fitted by EM, starting from slices along the most skewed direction, and two wide safety nets."""
-    whole = _fitted(points, weights, 6.0)
-    parts = [whole]
-    if n_parts > 1:
-        white = (points - whole.mean) @ np.linalg.inv(whole.root).T
-        skew = (weights * (white**2).sum(axis=1)) @ white
-        bend = np.linalg.eigh((white * (weights * (white @ skew))[:, None]).T @ white)
-        order = np.argsort(white @ bend[1][:, -1])
-        slices = np.empty(len(points), int)
-        slices[order] = np.minimum(np.cumsum(weights[order]) * n_parts, n_parts - 1)
-        shares = 1.0 * (slices == np.arange(n_parts)[:, None])
-        for _ in range(12):
-            held = [own for own in shares * weights if own.sum() ** 2 > 3 * points.shape[1] * (own @ own)]
-            parts = [_fitted(points, own, 6.0) for own in held] or [whole]
-            shares = special.softmax([part.log_density(points) for part in parts], axis=0)
-    total = sum(part.share for part in parts)
-    nets = [
-        Part(0.08, whole.mean, 1.5 * whole.root, 2.0),
-        Part(0.07, whole.mean, reach[:, None] * whole.root, 4.0),
-    ]
-    return [part._replace(share=0.85 * part.share / total) for part in parts] + nets
-
-
 def _draw(parts: list[Part], log_target: Callable[[np.ndarray], np.ndarray], n: int, seed: int) -> Sample:
-    uniform = sobol_points(n, len(parts[0].mean) + 2, seed)
-    chosen = np.searchsorted(np.cumsum([part.share for part in parts[:-1]]), uniform[:, 0])
-    # One coordinate alone sets the radius, so the tails are covered evenly.
-    points = special.ndtri(uniform[:, 2:])
-    points /= np.linalg.norm(points, axis=1, keepdims=True)
-    for at, part in enumerate(parts):
-        own = chosen == at
-        radius = np.sqrt(part.df * (1 / special.betaincinv(part.df / 2, len(part.mean) / 2, uniform[own, 1]) - 1))
-        points[own] = part.mean + radius[:, None] * points[own] @ part.root.T
-    return Sample(points, log_target(points) - special.logsumexp([part.log_density(points) for part in parts], axis=0))
+    points, log_proposal = mixture_points(parts, 0, n, seed)
+    return Sample(points, log_target(points) - log_proposal)
 
 
 def sample_by_importance(
@@ -123,7 +64,7 @@ def sample_by_importance(
 
     A few go `reach` times as far in each coordinate, where a long, thin tail could lie.
     """
-    parts = best = _proposal(guesses, np.full(len(guesses), 1 / len(guesses)), 1, reach)
+    parts = best = fitted_mixture(guesses, np.full(len(guesses), 1 / len(guesses)), 1, reach)
     trial, highest = size // 4, 0.0
     for attempt in range(10):
         sample = _draw(parts, log_target, trial, attempt)
@@ -133,14 +74,14 @@ def sample_by_importance(
             break
         # Flatter weights keep the fit from collapsing on to a few lucky draws.
         power = next((0.7**k for k in range(60) if sample.effective(0.7**k) > 0.05 * trial), 1e-9)
-        parts = _proposal(sample.points, sample.weights(power), _PARTS if attempt else 1, reach)
+        parts = fitted_mixture(sample.points, sample.weights(power), _PARTS if attempt else 1, reach)
     sample = _draw(best, log_target, size if highest > 0.25 * trial else 4 * size, 10)
     for seed in (11, 12):
         if sample.is_sound or sample.effective() < _MIN_EFFECTIVE_DRAWS / 10:
             break
         # The heavy weights show where the proposal is too thin, so add parts there and keep the old ones.
         heavy = np.argsort(sample.log_ratios)[-len(sample.points) // 100 :]
-        extra = _proposal(sample.points[heavy], special.softmax(sample.log_ratios[heavy]), _PARTS // 2, reach)
+        extra = fitted_mixture(sample.points[heavy], special.softmax(sample.log_ratios[heavy]), _PARTS // 2, reach)
         best = [part._replace(share=share * part.share) for share, own in ((0.75, best), (0.25, extra)) for part in own]
         sample = _draw(best, log_target, 2 * size if sample.effective() > size / 4 else 4 * size, seed)
     return sample

@@ -12,7 +12,7 @@ from scipy import special
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit, curve_at
 from bayesreg.direct.curve.weighted import CurveRoute, WeightedDraws
-from bayesreg.direct.integrators.proposal import sobol_points
+from bayesreg.direct.integrators.sobol import sobol_points
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.priors import density
 from bayesreg.direct.solvers.solver import Solver

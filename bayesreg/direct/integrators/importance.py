@@ -1,5 +1,8 @@
 """Integrates a smooth log density of any number of variables by weighted Sobol points, and measures its own error."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
@@ -7,14 +10,13 @@ from bayesreg.direct.integrators.interpolation import can_interpolate, interpola
 from bayesreg.direct.integrators.peak import LogDensity, Peak
 from bayesreg.direct.integrators.points import Error, Terms, Watched, WeightedPoints
 from bayesreg.direct.integrators.proposal import Proposal
-from bayesreg.errors import ConvergenceError
 
 # This leaves a little of the promised 0.02 for whatever is then made of the points.
 WANTED_ERROR = 0.018
-# The sd of something with a heavy tail converges slowly. Up to here, its error is reported and is no failure.
-_MOST_ERROR_IN_AN_SD = 0.1
 _FIRST_COUNT = 512
-_MOST_REFITS = 6
+# Weights are uneven if they leave less than this share of the points effective.
+_UNEVEN = 0.5
+_FAIRLY_EVEN = 0.7
 _INTERPOLATED = 8192
 
 
@@ -34,9 +36,9 @@ class Integration:
     A density that `is_costly` is interpolated, if it can be.
     """
 
-    def __init__(self, log_density: LogDensity, peak: Peak, is_costly: bool, most: int) -> None:
-        self.log_density, self.most = log_density, most
-        self.proposal, self.n_refits = Proposal.around(log_density, peak), 0
+    def __init__(self, log_density: LogDensity, peaks: Sequence[Peak], is_costly: bool, most: int) -> None:
+        self.log_density, self.most, is_costly = log_density, most, is_costly and len(peaks) == 1
+        self.proposal, self.n_refits = Proposal.around(log_density, peaks), 0
         self.sample = self._points(0, 128 if is_costly else _FIRST_COUNT)
         self.to_interpolate = self.proposal.points(0, _INTERPOLATED) if is_costly else None
 
@@ -59,31 +61,36 @@ class Integration:
                 self.to_interpolate = None
         return None
 
-    def _by_more_points(self, watched: Watched) -> tuple[WeightedPoints, Error]:
+    def _by_more_points(self, watched: Watched, most_for_sds: int) -> tuple[WeightedPoints, Error]:
         """For as long as it pays, the proposal is refitted to the points before there are more."""
-        last_share = 0.0
+        last_share, last_error = 0.0, math.inf
         while True:
             sample, count = self.sample, len(self.sample)
             terms = sample.terms(watched(sample))
             error, share = sample.error(terms), sample.effective / count
-            if max(error) <= WANTED_ERROR or count >= self.most:
+            are_sds_done = error.of_sds <= WANTED_ERROR or count >= most_for_sds
+            if (error.of_means <= WANTED_ERROR and are_sds_done) or count >= self.most:
                 return sample, error
             # The error falls a little more slowly than 1/count, so a large one skips a doubling.
             is_far_off = max(error) > 2 * WANTED_ERROR
-            more = min(count * (4 if is_far_off and share > 0.5 else 2), self.most)
-            if is_far_off and (share > last_share or share < 0.5) and self.n_refits < _MOST_REFITS:
-                self.proposal = self.proposal.refitted(sample.scores, _target_of_refit(sample, terms))
+            # An error that grows with more points comes from a place that the proposal seldom reaches.
+            is_uneven, last_error = share < _UNEVEN or max(error) > 1.1 * last_error, max(error)
+            more = min(count * (4 if is_far_off and not is_uneven else 2), self.most)
+            # After a few refits, such weights show a shape that one smooth map cannot follow.
+            as_mixture = (is_uneven or share < _FAIRLY_EVEN) and self.n_refits > 1 + len(sample.points) // 8
+            is_changing = as_mixture and not self.proposal.is_mixture
+            if is_uneven or is_changing or (is_far_off and share > last_share):
+                self.proposal = self.proposal.refitted(
+                    sample.points, sample.scores, _target_of_refit(sample, terms), as_mixture
+                )
                 self.n_refits, last_share = self.n_refits + 1, share
                 self.sample = self._points(0, more)
             else:
                 self._extend(more)
 
-    def until_accurate(self, watched: Watched) -> tuple[WeightedPoints, Error]:
-        """Enough points for all that is `watched`, and a bound on its error."""
-        sample, error = self._by_interpolation(watched) or self._by_more_points(watched)
-        if not (error.of_means <= WANTED_ERROR and error.of_sds <= _MOST_ERROR_IN_AN_SD):
-            raise ConvergenceError(
-                f"With {len(sample):,} weighted points, the posterior of the sds and correlations still has an error "
-                f"of {max(error):.2g} sd, and the limit is {WANTED_ERROR}. Use br.sample, or give them firmer priors."
-            )
-        return sample, error
+    def until_accurate(self, watched: Watched, most_for_sds: int) -> tuple[WeightedPoints, Error]:
+        """Enough points for all that is `watched`, if there can be, and a bound on its error.
+
+        The sd of something with a long tail converges slowly, so no more than `most_for_sds` are spent on that.
+        """
+        return self._by_interpolation(watched) or self._by_more_points(watched, most_for_sds)

@@ -1,5 +1,6 @@
 """Climbs a smooth log density by Newton's method, with all the differences of one step in one evaluation."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -24,6 +25,20 @@ class Peak(NamedTuple):
     point: np.ndarray
     height: float
     curvature: np.ndarray
+
+    @property
+    def cov(self) -> np.ndarray:
+        """Of its normal approximation, with no sd past about 4."""
+        return np.linalg.inv(self.curvature + 0.05 * np.eye(len(self.point)))
+
+    @property
+    def log_mass(self) -> float:
+        """Up to a constant."""
+        return self.height + np.linalg.slogdet(self.cov)[1] / 2
+
+    def is_apart_from(self, other: "Peak") -> bool:
+        gap = other.point - self.point
+        return bool(max(gap @ self.curvature @ gap, gap @ other.curvature @ gap) > 4)
 
 
 def heights(log_density: LogDensity, points: np.ndarray) -> np.ndarray:
@@ -65,7 +80,9 @@ def climb(log_density: LogDensity, start: np.ndarray, rounding: float, tolerance
     spacing, tolerance = max(2e-3, 3 * rounding ** (1 / 3)), max(tolerance, 10 * rounding)
     inverse_axes, radius = 10 * np.eye(len(start)), _LONGEST_STEP
     point, trial, height = start, start, -np.inf
-    for _ in range(_MOST_STEPS):
+    for count in range(_MOST_STEPS):
+        if count > _MOST_STEPS / 6:  # Only a ridge that is all but level takes so long.
+            tolerance = max(tolerance, min(1.1 * tolerance, 1e-5))
         values = heights(log_density, trial[:, None] + spacing * inverse_triangle(inverse_axes) @ offsets)
         if values[0] >= height - 4 * rounding and values.min() > -np.inf:
             point, height, radius = trial, values[0], min(2 * radius, _LONGEST_STEP)
@@ -85,3 +102,14 @@ def climb(log_density: LogDensity, start: np.ndarray, rounding: float, tolerance
             return Peak(point + directions @ step, height + gain, (directions * firmness) @ directions.T)
         trial = point + directions @ step
     raise ConvergenceError("The search for the most probable sds did not settle. Use br.sample, or firmer priors.")
+
+
+def climb_from_each(
+    log_density: LogDensity, starts: Sequence[np.ndarray], rounding: float, tolerance: float = 1e-9
+) -> list[Peak]:
+    """The peaks, from the highest. Only the first start, which should be the likeliest, must lead to one."""
+    peaks = [climb(log_density, starts[0], rounding, tolerance)]
+    for start in starts[1:]:
+        with contextlib.suppress(ConvergenceError):
+            peaks.append(climb(log_density, start, rounding, tolerance))
+    return sorted(peaks, key=lambda peak: -peak.height)

@@ -11,6 +11,7 @@ from scipy import special
 
 from bayesreg.direct.integrators.peak import LogDensity, heights
 from bayesreg.direct.integrators.proposal import Proposed
+from bayesreg.direct.integrators.sobol import run_of
 
 # A stated error is this many standard errors.
 STANDARD_ERRORS = 2.5
@@ -82,23 +83,30 @@ class WeightedPoints:
         variances = [(own**2).sum(axis=1).max(initial=0) * _PARTS / (_PARTS - 1) for own in by_part]
         return Error(*(STANDARD_ERRORS * math.sqrt(variance) for variance in variances))
 
-    def balanced(self, chosen: slice, features: np.ndarray) -> np.ndarray:
-        """Weights for some points, tilted so that the rows of `features` have the means that all the points give.
+    def balanced(self, run: slice, features: np.ndarray) -> np.ndarray:
+        """Weights that are zero for most points outside a run, and tilted to keep the means of the `features`.
 
         This is Hainmueller's (2012) entropy balancing, with a small ridge in case the means cannot all be met.
         """
-        gaps, log_ratios = self.standardised(features)[:, chosen], self.log_ratios[chosen]
-        tilt, ridge = np.zeros(len(gaps)), 1e-4
+        used, weights = run_of(self.weights, run)
+        gaps, log_ratios = self.standardised(features)[:, used], np.log(weights)
+        tilt, ridge, loss = np.zeros(len(gaps)), 2e-3, 0.0
         for _ in range(30):
-            weights = special.softmax(log_ratios + tilt @ gaps)
             means = gaps @ weights
-            spread = (gaps * weights) @ gaps.T - np.outer(means, means) + ridge * np.eye(len(gaps))
-            step = np.linalg.solve(spread, means + ridge * tilt)
-            decrement = step @ spread @ step
-            if decrement < 1e-7:
+            slope = means + ridge * tilt
+            step = np.linalg.solve(
+                (gaps * weights) @ gaps.T - np.outer(means, means) + ridge * np.eye(len(gaps)), slope
+            )
+            if step @ slope < 1e-7:
                 break
-            tilt -= step / (1 + decrement**0.5)
-        return weights
+            # A long tail can make a whole Newton step far too long.
+            for trial in (tilt - step / 2**halvings for halvings in range(40)):
+                logs = log_ratios + trial @ gaps
+                tilted = np.exp(logs - logs.max())
+                if (own := logs.max() + math.log(tilted.sum()) + ridge * trial @ trial / 2) < loss:
+                    tilt, weights, loss = trial, tilted / tilted.sum(), own
+                    break
+        return np.bincount(used, weights, len(self))
 
 
 # Gives the values, at some points, of all whose means and sds must be accurate.

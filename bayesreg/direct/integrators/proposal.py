@@ -1,32 +1,30 @@
-"""A smooth map from the unit cube to points that follow a posterior closely, and the density of its image.
+"""Points that follow a posterior closely, and their density.
 
-It has three steps. Each coordinate of the cube becomes a variable with slightly heavier tails than a normal's. A
-triangular map makes those depend on one another, and gives scores. A warp of each score then gives it the skew and the
+They begin as *scores*, which are near standard normal one by one. A warp of each score then gives it the skew and the
 tails of its own coordinate, such as the long left tail of the log of an sd that may be zero.
 """
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from bayesreg.direct.integrators.mixture import Part, fitted_mixture, mixture_points
 from bayesreg.direct.integrators.peak import LogDensity, Peak, heights
+from bayesreg.direct.integrators.sobol import run_of
+from bayesreg.direct.integrators.triangular import Triangular
 from bayesreg.errors import ConvergenceError
 
 # Distances from the peak, in sds of its normal approximation. Each stage is tried only where the last left any mass.
 _STAGES = ((1.0, 2.0, 3.3, 5.0), (7.5, 11.0), (18.0, 30.0, 55.0), (110.0, 250.0, 600.0))
 _LEAST_FALL = 16.0
 _SCORES = np.linspace(-5, 5, 161)
-_STRETCH = 0.5
-
-
-def sobol_points(n: int, size: int, seed: int) -> np.ndarray:
-    """Scrambled Sobol points, which are repeatable and far more even than random ones. None is at 0."""
-    from scipy.stats import qmc
-
-    return qmc.Sobol(size, rng=seed).random(n) + 2.0**-31
+# A mixture's warp, about its centre. It takes in tails as long as that of the log of an sd, in any direction.
+_LOGISTIC = special.log_ndtr(_SCORES) - special.log_ndtr(-_SCORES)
+_PARTS = 8
+_MOST_FITTED = 8192
 
 
 def _profile(log_density: LogDensity, peak: Peak, cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -70,31 +68,17 @@ def _warp(distances: np.ndarray, falls: np.ndarray) -> np.ndarray:
     return np.interp(_SCORES, special.ndtri(np.minimum(mass[:-1] / mass[-1], 1 - 1e-16)), x[1:-1]) + 1e-3 * _SCORES
 
 
-def _features(scores: np.ndarray, is_curved: bool) -> np.ndarray:
-    """What a score's mean may depend on, in an order such that those made of the earlier scores come first."""
-    tame, rows = np.clip(scores, -3, 3), [np.ones((1, scores.shape[1]))]
-    for at in range(len(scores)):
-        rows.append(scores[at : at + 1])
-        if is_curved:
-            rows.append(tame[at] * tame[: at + 1])
-    return np.vstack(rows)
-
-
-class _Link(NamedTuple):
-    """One score given the earlier ones: the weights of the features in its mean, and of the scores in its log sd."""
-
-    mean: np.ndarray
-    log_sd: np.ndarray
-
-
-def _log_sd_features(scores: np.ndarray) -> np.ndarray:
-    return np.vstack([np.ones(scores.shape[1]), np.clip(scores, -2.5, 2.5)])
+def _logistic_scores(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of a mixture's warp, and that warp's slope there."""
+    cells = np.clip(np.searchsorted(_LOGISTIC, distances) - 1, 0, len(_SCORES) - 2)
+    slopes = np.diff(_LOGISTIC)[cells] / np.diff(_SCORES)[cells]
+    return _SCORES[cells] + (distances - _LOGISTIC[cells]) / slopes, slopes
 
 
 class Proposed(NamedTuple):
     """Points and their scores, as columns, with the proposal's log density at each point.
 
-    The weights exp(`log_thinning`) would undo the heavier tails of the first step.
+    The weights exp(`log_thinning`) would undo any tails that were made heavier on purpose.
     """
 
     points: np.ndarray
@@ -108,54 +92,49 @@ class Proposal:
     """`warps[i]` is coordinate i at each of `_SCORES`. It is straight between them, and beyond them."""
 
     warps: np.ndarray
-    links: list[_Link]
-    is_curved: bool = False
+    source: Triangular | list[Part]
 
     @classmethod
-    def around(cls, log_density: LogDensity, peak: Peak) -> "Proposal":
-        cov = np.linalg.inv(peak.curvature + 0.05 * np.eye(len(peak.point)))
-        sds, (distances, falls) = np.sqrt(cov.diagonal()), _profile(log_density, peak, cov)
-        warps = peak.point[:, None] + sds[:, None] * np.array([_warp(distances, own) for own in falls])
-        inverse = np.linalg.inv(np.linalg.cholesky(cov / np.outer(sds, sds)))
-        links = [
-            _Link(np.append(0, -row[:at] / row[at]), np.append(-math.log(row[at]), np.zeros(at)))
-            for at, row in enumerate(inverse)
-        ]
-        return cls(warps, links)
+    def around(cls, log_density: LogDensity, peaks: Sequence[Peak]) -> "Proposal":
+        """The first peak is the one with the most mass."""
+        point, cov = peaks[0].point, peaks[0].cov
+        sds = np.sqrt(cov.diagonal())
+        if len(peaks) > 1:
+            parts = []
+            for own in peaks:
+                scores, slopes = _logistic_scores(own.point - point)
+                parts.append(Part(1 / len(peaks), scores, 1.5 * np.linalg.cholesky(own.cov) / slopes[:, None], 4.0))
+            return cls(point[:, None] + _LOGISTIC, parts)
+        distances, falls = _profile(log_density, peaks[0], cov)
+        warps = point[:, None] + sds[:, None] * np.array([_warp(distances, own) for own in falls])
+        return cls(warps, Triangular.normal(cov / np.outer(sds, sds)))
+
+    @property
+    def is_mixture(self) -> bool:
+        return not isinstance(self.source, Triangular)
 
     def points(self, start: int, stop: int, seed: int = 0) -> Proposed:
         """The images of a run of one Sobol sequence."""
-        normal = special.ndtri(sobol_points(stop, len(self.warps), seed)[start:].T.copy())
-        base = np.sinh(_STRETCH * normal) / _STRETCH / (1 + _STRETCH**2 / 2)
-        log_slopes = np.log(np.cosh(_STRETCH * normal) / (1 + _STRETCH**2 / 2))
-        log_density = -(normal**2 / 2 + log_slopes + math.log(2 * math.pi) / 2).sum(axis=0)
-        scores, log_thinning = np.empty(base.shape), (log_slopes + (normal**2 - base**2) / 2).sum(axis=0)
-        for at, link in enumerate(self.links):
-            log_sd = link.log_sd @ _log_sd_features(scores[:at])
-            scores[at] = link.mean @ _features(scores[:at], self.is_curved) + np.exp(log_sd) * base[at]
-            log_density -= log_sd
+        if isinstance(self.source, Triangular):
+            scores, log_density, log_thinning = self.source.points(start, stop, seed)
+        else:
+            rows, log_density = mixture_points(self.source, start, stop, seed)
+            scores, log_thinning = rows.T, np.zeros(len(rows))
         step = _SCORES[1] - _SCORES[0]
         cells = np.clip((scores - _SCORES[0]) / step, 0, len(_SCORES) - 2).astype(int)
         slopes = np.take_along_axis(np.diff(self.warps), cells, axis=1) / step
         points = np.take_along_axis(self.warps, cells, axis=1) + slopes * (scores - _SCORES[cells])
         return Proposed(points, scores, log_density - np.log(slopes).sum(axis=0), log_thinning)
 
-    def refitted(self, scores: np.ndarray, weights: np.ndarray) -> "Proposal":
-        """With the triangular map fitted to weighted scores, by regressing each on those before it."""
-        size, effective = len(scores), 1 / (weights @ weights)
-        is_curved = effective > 8 * size * (size + 1)
-        features, links = _features(scores, is_curved), []
-        gram = (features * weights) @ features.T + np.eye(len(features)) / effective
-        for at in range(size):
-            used = 1 + at + (at * (at + 1) // 2 if is_curved else 0)
-            mean = np.linalg.solve(gram[:used, :used], features[:used] @ (weights * scores[at]))
-            squares, causes = (scores[at] - mean @ features[:used]) ** 2, _log_sd_features(scores[:at])
-            log_sd = np.append(math.log(weights @ squares) / 2, np.zeros(at))
-            information = 2 * (causes * weights) @ causes.T + 20 * np.eye(at + 1) / effective
-            for _ in range(3):
-                excess = np.minimum(squares * np.exp(-2 * log_sd @ causes), 30) - 1
-                log_sd += np.linalg.solve(
-                    information, causes @ (weights * excess) - 20 * np.append(0, log_sd[1:]) / effective
-                )
-            links.append(_Link(mean, log_sd))
-        return Proposal(self.warps, links, is_curved)
+    def refitted(self, points: np.ndarray, scores: np.ndarray, weights: np.ndarray, as_mixture: bool) -> "Proposal":
+        """A mixture stays one, and keeps a little of its old parts, so that it cannot lose a mode."""
+        if isinstance(self.source, Triangular) and not as_mixture:
+            return Proposal(self.warps, Triangular.fitted(scores, weights))
+        centre, (used, shares) = self.warps[:, len(_SCORES) // 2, None], run_of(weights, slice(0, _MOST_FITTED))
+        scores = _logistic_scores(points[:, used] - centre)[0]
+        parts = fitted_mixture(scores.T, shares, _PARTS, np.full(len(scores), 1.2))
+        if isinstance(self.source, Triangular):
+            return Proposal(centre + _LOGISTIC, parts)
+        old = sorted(self.source, key=lambda part: part.share)[-_PARTS:]
+        kept = [part._replace(share=0.15 / len(old)) for part in old]
+        return Proposal(self.warps, [*(part._replace(share=0.85 * part.share) for part in parts), *kept])

@@ -1,22 +1,23 @@
 """The posterior of θ by weighted points, for any number of members."""
 
 import math
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from bayesreg.direct.integrators.importance import WANTED_ERROR, Integration
-from bayesreg.direct.integrators.peak import Peak, climb
+from bayesreg.direct.integrators.peak import Peak, climb_from_each
 from bayesreg.direct.integrators.points import Error, WeightedPoints, resampled
 from bayesreg.direct.integrators.proposal import Proposal
 from bayesreg.direct.linear import landmarks
 from bayesreg.direct.linear.propriety import Tails
-from bayesreg.direct.linear.space import ThetaSpace
+from bayesreg.direct.linear.space import OrthogonalSpace, ThetaSpace
 from bayesreg.direct.linear.weighing import Weighing
 from bayesreg.direct.marginals import WeightedMarginals
 from bayesreg.direct.solvers.components import Components
 from bayesreg.direct.solvers.form import Query
 from bayesreg.direct.terms.groups import theta_values
+from bayesreg.direct.theta import Theta
 from bayesreg.errors import ConvergenceError
 from bayesreg.results.route import Marginals
 
@@ -24,6 +25,10 @@ from bayesreg.results.route import Marginals
 _COSTLY = 5e4
 _PROBED_LEVELS = 48
 _MIXTURE_ERROR = 0.008
+_PROMISED_ERROR = 0.02
+# From here on, a mixture may use all of the promised error that the points leave.
+_MANY_COMPONENTS = 2048
+_MOST_ERROR_IN_AN_SD = 0.15
 _LEAST_WEIGHT = 1e-100
 
 
@@ -31,25 +36,36 @@ def _power_of_two(wanted: float, least: int, most: int) -> int:
     return 2 ** round(math.log2(min(max(wanted, least), most)))
 
 
-def _log_mass(peak: Peak) -> float:
-    return peak.height - np.linalg.slogdet(peak.curvature + 0.05 * np.eye(len(peak.point)))[1] / 2
-
-
-def _main_peak(space: ThetaSpace) -> Peak:
+def _peaks(space: ThetaSpace) -> list[Peak]:
+    """Those that may hold any mass, from the one that holds most."""
     starts = landmarks.starts(space)
     rounding = space.solver.rounding(space.theta(list(starts[0])))
-    best, *others = sorted((climb(space.log_density, x, rounding, 1e-2) for x in starts), key=_log_mass, reverse=True)
-    for other in others:
-        gap = other.point - best.point
-        if (
-            min(gap @ best.curvature @ gap, gap @ other.curvature @ gap) > 25
-            and _log_mass(other) > _log_mass(best) - 12
-        ):
-            raise ConvergenceError(
-                "The posterior has two separate modes: one follows the data, and one follows the coefficients' priors, "
-                "which conflict with the data. Check those priors' means, or widen them."
-            )
-    return best
+    best, *others = sorted(climb_from_each(space.log_density, starts, rounding, 1e-2), key=lambda own: -own.log_mass)
+    found = [best]
+    for peak in others:
+        if peak.log_mass > best.log_mass - 12 and all(map(peak.is_apart_from, found)):
+            found.append(peak)
+    return found
+
+
+def _integrations(space: ThetaSpace, most: int) -> list[tuple[ThetaSpace, Integration]]:
+    """In each system of coordinates, from the most promising.
+
+    Where the columns of a covariance are correlated, its likelihood is simplest for columns made orthogonal, and its
+    prior for the columns as they are. Which matters more depends on the data.
+    """
+    spaces = [space, orthogonal] if (orthogonal := OrthogonalSpace(space.solver, space.model)).bases else [space]
+    found = [(own, Integration(own.log_density, _peaks(own), space.solver.cost > _COSTLY, most)) for own in spaces]
+    return sorted(found, key=lambda pair: -pair[1].sample.effective)
+
+
+def _require_accurate(error: Error, sample: WeightedPoints, most_in_an_sd: float) -> None:
+    if not (error.of_means <= WANTED_ERROR and error.of_sds <= most_in_an_sd):
+        raise ConvergenceError(
+            f"With {len(sample):,} weighted points, the posterior of the sds and correlations still has an error of "
+            f"{max(error):.2g} sd. Centre any column whose slope varies, and write poly(x, 2) for its powers; or give "
+            'firmer priors, such as LKJ(2); or use priors="evidence" or br.sample.'
+        )
 
 
 class ByImportance(Weighing):
@@ -58,27 +74,34 @@ class ByImportance(Weighing):
     method = "importance"
 
     def __init__(self, space: ThetaSpace, tails: Tails) -> None:
-        self.space, self.tails, cost = space, tails, space.solver.cost
-        integration = Integration(
-            space.log_density, _main_peak(space), cost > _COSTLY, _power_of_two(1e11 / cost, 4096, 1 << 18)
-        )
-        # The mixture owes nothing to how θ is printed, so that shifting a column changes no prediction.
-        self.sample, error = integration.until_accurate(lambda own: self._with_sds(self._values(own, printed=False)))
+        self.tails, cost = tails, space.solver.cost
+        most = _power_of_two(1e11 / cost, 4096, 1 << 18)
+        for self.space, integration in _integrations(space, most):
+            # The mixture owes nothing to how θ is printed, so that shifting a column changes no prediction.
+            self.sample, error = integration.until_accurate(partial(self._watched, printed=False), most)
+            if error.of_means <= WANTED_ERROR and error.of_sds <= _MOST_ERROR_IN_AN_SD:
+                break
+        _require_accurate(error, self.sample, _MOST_ERROR_IN_AN_SD)
         self.log_normaliser, self.values = self.sample.log_integral, self._values(self.sample, printed=False)
-        self.components, self.weights, mixture_error = self._mixture(_power_of_two(1e7 / cost, 64, 256))
-        self.for_printing, self.printed = self.sample, self.values
+        self.components, self.weights, of_mixture = self._mixture(_power_of_two(1e7 / cost, 64, 256), error)
+        self.for_printing, self.printed, of_printed = self.sample, self.values, error
         if any(grouping.centres.any() for grouping in space.model.pooled):
-            self.for_printing, more = integration.until_accurate(
-                lambda own: self._with_sds(self._values(own, printed=True))
-            )
-            self.printed, error = self._values(self.for_printing, printed=True), Error(*map(max, error, more))
-        self.error = math.hypot(max(error.of_means, min(error.of_sds, WANTED_ERROR)), mixture_error)
+            # Far from its centre, a correlation is all but ±1, and its tiny sd comes from rare values.
+            self.for_printing, of_printed = integration.until_accurate(partial(self._watched, printed=True), most // 4)
+            _require_accurate(of_printed, self.for_printing, math.inf)
+            self.printed = self._values(self.for_printing, printed=True)
+        of_means = max(math.hypot(error.of_means, of_mixture.of_means), of_printed.of_means)
+        of_sds = max(math.hypot(error.of_sds, of_mixture.of_sds), of_printed.of_sds)
+        self.error = max(of_means, min(of_sds, _PROMISED_ERROR))
         self.notes = [
             f"The sds and correlations are integrated out over {len(self.sample):,} weighted points, which leaves an "
             f"error of up to {self.error:.2g} sd in a mean."
         ]
-        if error.of_sds > WANTED_ERROR:
-            self.notes.append(f"Some have long tails, so their own sds may be off by up to {error.of_sds:.0%}.")
+        if of_sds > _PROMISED_ERROR:
+            self.notes.append(f"Some parameters have long tails, so their sds may be off by up to {of_sds:.1%}.")
+
+    def _watched(self, sample: WeightedPoints, printed: bool) -> np.ndarray:
+        return self._with_sds(self._values(sample, printed))
 
     def _values(self, sample: WeightedPoints, printed: bool) -> dict[str, np.ndarray]:
         """A point with no weight may be so far out that its values overflow, so it stands at the heaviest."""
@@ -109,20 +132,21 @@ class ByImportance(Weighing):
             features = [scores, scores[first] * scores[second], with_sds, with_sds**2]
         return self.sample.balanced(points, np.vstack(features))
 
-    def _mixture(self, count: int) -> tuple[Components, np.ndarray, float]:
+    def _mixture(self, count: int, of_sample: Error) -> tuple[Components, np.ndarray, Error]:
         """The first points, in two halves that each have θ's own moments. They double until the halves agree."""
-        probes = Query.joined(self._probes())
+        probes, room = Query.joined(self._probes()), math.sqrt(_PROMISED_ERROR**2 - of_sample.of_means**2)
         while count < len(self.sample):
             first, second = self._balanced(slice(0, count // 2)), self._balanced(slice(count // 2, count))
-            components, weights = self.components_at(np.append(first, second) / 2)
-            error = _disagreement(*components.moments(probes), weights, int(np.sum(first / 2 > _LEAST_WEIGHT)))
-            if error < _MIXTURE_ERROR:
+            components, weights = self.components_at((first + second) / 2)
+            gap = ((first - second) / 2)[(first + second) / 2 > _LEAST_WEIGHT]
+            error = _disagreement(*components.moments(probes), weights, gap)
+            if max(error) < _MIXTURE_ERROR or (count >= _MANY_COMPONENTS and error.of_means < room):
                 return components, weights, error
             count *= 2
-        return *self.components_at(self.sample.weights), 0.0
+        return *self.components_at(self.sample.weights), Error(0.0, 0.0)
 
     def components_at(self, weights: np.ndarray) -> tuple[Components, np.ndarray]:
-        """For weights of the first points, less those that have none."""
+        """Less the points that have no weight."""
         used = np.flatnonzero(weights > _LEAST_WEIGHT)
         return Components(self.space.solver, self.space.theta(list(self.sample.points[:, used])), len(used)), weights[
             used
@@ -134,22 +158,22 @@ class ByImportance(Weighing):
             self.printed[name][None], self.for_printing.weights, order, is_positive=order < math.inf
         )
 
-    def draw(self, n: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
+    def draw(self, n: int, rng: np.random.Generator) -> Theta:
         """Each distinct point needs a factorisation, so where those are costly the draws share fewer points."""
         count = _power_of_two(5e9 / self.space.solver.cost, 256, len(self.sample))
         weights = self._balanced(slice(0, count)) if count < len(self.sample) else self.sample.weights
-        return list(self.sample.points[:, resampled(weights, n, rng)])
+        return self.space.theta(list(self.sample.points[:, resampled(weights, n, rng)]))
 
 
-def _disagreement(mean: np.ndarray, variance: np.ndarray, weights: np.ndarray, split: int) -> float:
-    """Half the largest gap between two halves of a mixture: in a mean, in sds, or relatively in an sd."""
+def _disagreement(mean: np.ndarray, variance: np.ndarray, weights: np.ndarray, signed: np.ndarray) -> Error:
+    """Half the largest gaps between the two halves of a mixture, whose weights are `weights` ± `signed`."""
     gaps = mean - (mean @ weights)[:, None]
-    squares, signed = variance + gaps**2, np.where(np.arange(len(weights)) < split, weights, -weights)
+    squares = variance + gaps**2
     spread = squares @ weights + 1e-300
-    return float(max(np.abs(gaps @ signed / np.sqrt(spread)).max(), np.abs(squares @ signed / spread).max() / 2))
+    return Error(np.abs(gaps @ signed / np.sqrt(spread)).max(), np.abs(squares @ signed / spread).max() / 2)
 
 
 def rough_points(space: ThetaSpace) -> WeightedPoints:
     """A few, with no promise on their error."""
-    proposal = Proposal.around(space.log_density, _main_peak(space))
+    proposal = Proposal.around(space.log_density, _peaks(space))
     return WeightedPoints.of(space.log_density, proposal.points(0, _power_of_two(1e7 / space.solver.cost, 64, 1024)))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayesreg.direct.integrators.lattice import Range, highest_node, integrate
-from bayesreg.direct.integrators.peak import LogDensity, climb, heights
+from bayesreg.direct.integrators.peak import LogDensity, climb_from_each, heights
 from bayesreg.direct.linear import landmarks
 from bayesreg.direct.linear.by_importance import rough_points
 from bayesreg.direct.linear.space import ThetaSpace
@@ -80,8 +80,7 @@ def _optimum(
     if space.suits_a_grid:
         starts = [highest_node(log_density, bounds, is_chosen.tolist())]
     axes = _SignedAxes(space, names, bounds)
-    peaks = [climb(lambda x: log_density(axes.in_space(x)), axes.from_space(start), rounding) for start in starts]
-    best = max(peaks, key=lambda peak: peak.height)
+    best = climb_from_each(lambda x: log_density(axes.in_space(x)), list(map(axes.from_space, starts)), rounding)[0]
     lows, highs = np.array(bounds).T
     point = np.array(axes.in_space(list(best.point)))
     point = np.where(is_chosen, np.clip(point, lows, highs), point)
@@ -174,15 +173,20 @@ def _notes(space: ThetaSpace, point: dict[str, float], limits: dict[str, Range])
     ]
 
 
+def _limits(space: ThetaSpace) -> dict[str, Range]:
+    inner, chosen = space.solver.form.inner, space.model.evidence_names
+    if inner and space.names == ["sigma", inner.scale] and _scales_with_sigma(space):
+        return {"sigma": (-math.inf, math.inf), space.names[1]: landmarks.spectral_range(space, _MARGIN)}
+    margins = [(_MARGIN if name in chosen else 7.0) + (10 if name == "sigma" else 0) for name in space.names]
+    return dict(zip(space.names, landmarks.ranges(space, margins)))
+
+
 def choose(solver: Solver) -> Chosen:
     model = solver.model
     if not model.evidence_names:
         return Chosen({}, [])
     space = ThetaSpace(solver, model)
-    margins = [
-        (_MARGIN if name in model.evidence_names else 7.0) + (10 if name == "sigma" else 0) for name in space.names
-    ]
-    limits = dict(zip(space.names, landmarks.ranges(space, margins)))
+    limits = _limits(space)
     point = _joint_optimum(space, limits)
     if space.names != model.evidence_names:
         space = _marginal_optimum(space, point, limits)

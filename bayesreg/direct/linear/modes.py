@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.integrators.lattice import highest_node
-from bayesreg.direct.integrators.peak import climb
+from bayesreg.direct.integrators.peak import climb_from_each
 from bayesreg.direct.linear import landmarks
 from bayesreg.direct.linear.propriety import require_mode
 from bayesreg.direct.linear.space import ThetaSpace
@@ -38,8 +38,7 @@ def _best_coordinates(space: ThetaSpace) -> list[float]:
         return []
     log_joint = partial(_log_joint, space)
     starts = [highest_node(log_joint, landmarks.ranges(space))] if space.suits_a_grid else landmarks.starts(space)
-    peaks = [climb(log_joint, start, space.solver.rounding(space.theta(list(start)))) for start in starts]
-    return max(peaks, key=lambda peak: peak.height).point.tolist()
+    return climb_from_each(log_joint, starts, space.solver.rounding(space.theta(list(starts[0]))))[0].point.tolist()
 
 
 def find_mode(solver: Solver) -> tuple[Mode, Components]:
@@ -56,6 +55,7 @@ def find_mode(solver: Solver) -> tuple[Mode, Components]:
         scales = [math.exp(theta.log_sds[name]) for name in space.names]
     given = Components(solver, theta)
     (values,), (rss,) = given.modes()
+    values[form.model.held_at_zero] = 0
     # With no penalty the factorisation has the RSS itself, free of the rounding in the coefficients.
     rss = rss if form.blocks or form.model.pooled else solver.misfit(theta).squares
     return Mode(form.model, np.concatenate([values, scales]), float(rss)), given
@@ -66,6 +66,7 @@ def standard_errors(mode: Mode, given: Components) -> np.ndarray:
     form = given.form
     queries = [form.coefficients, *map(form.effects, form.model.groupings)]
     variance = np.concatenate([given.moments(query)[1][:, 0] for query in queries])
+    variance[form.model.held_at_zero] = 0
     if form.model.unknown_scales:
         variance = variance * (mode.rss / form.free_rows if form.free_rows else math.nan)
     return np.sqrt(variance)

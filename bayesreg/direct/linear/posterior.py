@@ -147,7 +147,7 @@ class LinearPosterior(Route):
         return mask_covariance(cov, sd)
 
     def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        theta = self.space.theta(self.weighing.draw(n, rng))
+        theta = self.weighing.draw(n, rng)
         printed = groups.theta_values(self.model, theta, printed=True) | self.printed_chosen
         columns = [np.broadcast_to(printed[name], n) for name in self.model.theta_names]
         return np.column_stack([Components(self.solver, theta, n).draw(rng), *columns])

@@ -65,6 +65,22 @@ def _likelihood_slope(ranks: Ranks, ray: Ray) -> float:
     return slope - noise * (n - rank)
 
 
+def _mimics_noise(ranks: Ranks, grouping: Grouping) -> bool:
+    """Whether some change in the factor's covariance is the same as a change in σ².
+
+    That is so if the identity is a sum of the matrices Z·E·Zᵀ, where E runs over the free entries of the covariance.
+    """
+    n, R = ranks.form.summary.n, ranks.solver.factors[grouping.name].R
+    if not _fills_the_rows(ranks, grouping):
+        return False
+    spans = [range(own.span.start, own.span.stop) for own in grouping.design.covariances]
+    entries = [pair for span in spans for pair in itertools.combinations_with_replacement(span, 2)]
+    products = [R[:, None, i] * R[:, j] + R[:, None, j] * R[:, i] for i, j in entries]
+    columns = np.array([product.ravel() / (np.linalg.norm(product) or 1) for product in products]).T
+    identity = (np.eye(len(R))[:, :, None] * (R.diagonal().T != 0)).ravel()
+    return bool(np.sum((identity - columns @ np.linalg.lstsq(columns, identity)[0]) ** 2) < 1e-12 * n)
+
+
 def _like_noise(grouping: Grouping, n: int) -> str:
     few = "one row" if len(grouping.levels) == n else "no more rows than effects"
     return f"{grouping.name!r} has {few} for each level, so its effects cannot be told from the noise"
@@ -90,6 +106,12 @@ def _refuse(ranks: Ranks, ray: Ray) -> InputError:
             f"from, so under {describe(prior)} its posterior is improper. {_SIGMA_CURE}; or add rows."
         )
     for grouping in form.model.pooled:
+        if _fills_the_rows(ranks, grouping) and not _mimics_noise(ranks, grouping):
+            return InputError(
+                f"{grouping.name!r} has no more rows than effects for each level, so the model can make a perfect fit, "
+                f"and under {describe(prior)} the posterior is improper. Give sigma a proper prior, such as "
+                'HalfNormal(1), or use priors="evidence".'
+            )
         if _fills_the_rows(ranks, grouping):
             return InputError(
                 f"{_like_noise(grouping, form.summary.n)}, and the model can make a perfect fit. Remove that term, or "
@@ -106,12 +128,15 @@ def _confounded(ranks: Ranks) -> Iterator[tuple[str, list[str]]]:
     form, model = ranks.form, ranks.form.model
     for grouping in model.pooled:
         first = grouping.design.sd_names[0]
-        if _fills_the_rows(ranks, grouping) and np.ptp(ranks.solver.factors[grouping.name].R[0, 0]) == 0:
+        if _mimics_noise(ranks, grouping):
             yield _like_noise(grouping, form.summary.n), ["sigma", first]
         for at, name in enumerate(grouping.design.sd_names):
             is_small = len(grouping.levels) <= len(form.flat) or not ranks.solver.factors[grouping.name].R[:, at].any()
             if is_small and ranks.rank(frozenset([(grouping.name, at)])) == ranks.rank():
-                yield f"The flat coefficients leave nothing for the effects that {name} governs to explain", [name]
+                yield (
+                    f"The columns whose effects have the sd {name} are zero, or repeat those of the flat coefficients",
+                    [name],
+                )
     for one, other in itertools.combinations([own for own in model.pooled if own.design.has_intercept], 2):
         if len(one.levels) == len(other.levels) == form.summary.cells[one.name, other.name].levels.shape[1]:
             reason = f"{one.name!r} and {other.name!r} group the rows alike, so their effects cannot be told apart"

@@ -87,7 +87,7 @@ class Ranks:
     def aliased(self, missing: int) -> list[str]:
         """The flat coefficients that are involved in so many missing directions."""
         form, n_flat = self.form, len(self.form.flat)
-        rows = self.solver.left_by(self._effect_columns(frozenset())).rows[:, :n_flat] / self.rounding[:n_flat]
+        rows = (self.solver.rows_left if form.model.fixed_effects else form.pooled)[:, :n_flat] / self.rounding[:n_flat]
         null = np.linalg.svd(np.vstack([rows, np.zeros((missing, n_flat))]), full_matrices=False)[2][-missing:]
         involved = np.abs(null).max(axis=0) > 1e-6
         if form.model.intercept and form.model.has_flat_level:
@@ -112,6 +112,12 @@ def identified_ranks(solver: Solver) -> Ranks:
     form, ranks = solver.form, Ranks(solver)
     taken = form.summary.n - form.free_rows
     cure = "or give the coefficients a proper prior, such as coef=Normal(0, 1), and use fit or find_map"
+    factors = listing(form.model.levels)
+    if form.model.held_at_zero and solver.rank_of_effects < taken - len(form.flat):
+        raise InputError(
+            f"As fixed effects, those of {factors} cannot be told apart, since some are nested in others. Keep only "
+            'the finest, or for lme4\'s estimates use br.fit with priors="evidence".'
+        )
     if form.free_rows < 0:
         raise InputError(
             f"Too few rows: {form.summary.n} cannot determine {taken} flat coefficients. Add rows, {cure}."
@@ -122,7 +128,7 @@ def identified_ranks(solver: Solver) -> Ranks:
         names = ranks.aliased(missing)
         cause = "are aliased: one is a combination of the others" if len(names) > 1 else "is zero in every row"
         if form.model.fixed_effects:
-            cause = f"cannot be told apart from each other or from the effects of {form.model.groupings[0].name!r}"
+            cause = f"cannot be told apart from each other or from the effects of {factors}"
         subject = "columns" if len(names) > 1 else "column"
         raise InputError(f"The {subject} {listing(names)} {cause}. {_first_cure(names)}, {cure}.")
     return ranks

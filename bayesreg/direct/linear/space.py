@@ -10,8 +10,10 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from bayesreg.direct.priors import scale_density
+from bayesreg.direct.solvers.kernels import triangles
 from bayesreg.direct.solvers.solver import Solver
 from bayesreg.direct.terms import correlations
+from bayesreg.direct.terms.groups import covariance_root
 from bayesreg.direct.theta import Theta, Values
 from bayesreg.model.groups import Covariance
 from bayesreg.model.layout import LinearLayout
@@ -76,6 +78,12 @@ class ThetaSpace:
         }
         return Theta(log_sds, log_ratios, self.given_roots | roots)
 
+    def coordinates_of(self, covariance: Covariance, root: np.ndarray) -> dict[str, float]:
+        """By axis, where the covariance over σ² is root·rootᵀ."""
+        lower = np.linalg.qr(root.T, mode="r").T
+        values = [*np.log(np.linalg.norm(lower, axis=1)), *correlations.coordinates_of(lower)]
+        return dict(zip((*covariance.sds, *covariance.pairs), map(float, values)))
+
     def log_prior(self, theta: Theta) -> Values:
         """As a density of the sds and the correlations themselves."""
         total: Values = 0.0
@@ -107,3 +115,47 @@ class ThetaSpace:
         if len(self.names) > 3 or self.covariances or n_grouped > 1:
             return False
         return len(self.model.groupings) < 2 or self.solver.effects.cost < 1e5
+
+
+class OrthogonalSpace(ThetaSpace):
+    """The same, but the axes of some covariances are the sds and correlations of effects of orthonormal columns.
+
+    Those covariances are the ones that are wholly unknown, and whose columns are far from orthogonal. The effects of
+    the columns as they are, are B times those, where B is the covariance's entry in `bases`.
+    """
+
+    def __init__(self, solver: Solver, model: LinearLayout) -> None:
+        super().__init__(solver, model)
+        self.bases: dict[tuple[str, ...], np.ndarray] = {}
+        for grouping in model.pooled:
+            for own in grouping.design.covariances:
+                if own in self.covariances and all(
+                    name in self.densities and name not in self.pinned for name in own.sds
+                ):
+                    basis = solver.factors[grouping.name].orthonormal_basis(own.span)
+                    if np.linalg.cond(basis / np.linalg.norm(basis, axis=1, keepdims=True)) > 1.5:
+                        self.bases[own.sds] = basis
+
+    def theta(self, coordinates: Sequence[Values]) -> Theta:
+        plain = super().theta(coordinates)
+        log_sds, log_ratios, roots = dict(plain.log_sds), dict(plain.log_ratios), dict(plain.correlation_roots)
+        for own in (own for own in self.covariances if own.sds in self.bases):
+            root = self.bases[own.sds] @ covariance_root(own, plain.log_ratios, plain)
+            lower = triangles(root.reshape(-1, *root.shape[-2:]).mT).mT.reshape(root.shape)
+            lengths = np.linalg.norm(lower, axis=-1)
+            roots[own.pairs[0]] = lower / lengths[..., None] * np.sign(lower.diagonal(axis1=-2, axis2=-1))[..., None, :]
+            for name, log in zip(own.sds, np.moveaxis(np.log(lengths), -1, 0)):
+                log_sds[name], log_ratios[name] = log + plain.log_sigma, log
+        return Theta(log_sds, log_ratios, roots)
+
+    def coordinates_of(self, covariance: Covariance, root: np.ndarray) -> dict[str, float]:
+        basis = self.bases.get(covariance.sds)
+        return super().coordinates_of(covariance, root if basis is None else np.linalg.solve(basis, root))
+
+    def _log_jacobian(self, coordinates: Sequence[Values], theta: Theta) -> Values:
+        """With q columns, |∂Σ/∂(log sds, correlations)| ∝ ∏ sd^(q + 1), and B scales volumes by |det B|^(q + 1)."""
+        total, at = super()._log_jacobian(coordinates, theta), dict(zip(self.names, coordinates))
+        for sds, basis in self.bases.items():
+            change = np.linalg.slogdet(basis)[1] + sum(at[name] - theta.log_ratios[name] for name in sds)
+            total = total + (len(sds) + 1) * change
+        return total

@@ -13,7 +13,7 @@ from bayesreg.direct.linear.propriety import Tails
 from bayesreg.direct.linear.space import ThetaSpace
 from bayesreg.direct.marginals import ConjugateSigma, GriddedScale
 from bayesreg.direct.solvers.components import Components
-from bayesreg.direct.theta import Values
+from bayesreg.direct.theta import Theta, Values
 from bayesreg.results.route import Marginals
 
 
@@ -37,8 +37,8 @@ class Weighing(ABC):
         """Of a member of θ that has a prior, as it is printed."""
 
     @abstractmethod
-    def draw(self, n: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
-        """As coordinates."""
+    def draw(self, n: int, rng: np.random.Generator) -> Theta:
+        """n points."""
 
 
 def conjugate_sigma(space: ThetaSpace) -> tuple[float, float] | None:
@@ -61,8 +61,8 @@ class Given(Weighing):
     def marginal(self, name: str) -> Marginals:
         raise LookupError(f"{name} has no prior.")
 
-    def draw(self, n: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
-        return []
+    def draw(self, n: int, rng: np.random.Generator) -> Theta:
+        return self.components.theta
 
 
 class Conjugate(Weighing):
@@ -71,7 +71,7 @@ class Conjugate(Weighing):
     method = "closed form"
 
     def __init__(self, space: ThetaSpace, a: float, b: float) -> None:
-        misfit = space.solver.misfit(space.theta([0.0]))
+        self.space, misfit = space, space.solver.misfit(space.theta([0.0]))
         self.df = misfit.free_rows + 2 * a
         self.sigma = ConjugateSigma(self.df / 2, float(misfit.squares) / 2 + b)
         log_sigma, half = math.log(self.sigma.rate / self.sigma.shape) / 2, self.df / 2
@@ -84,8 +84,8 @@ class Conjugate(Weighing):
     def marginal(self, name: str) -> Marginals:
         return self.sigma
 
-    def draw(self, n: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
-        return [np.log(self.sigma.rate / rng.gamma(self.sigma.shape, size=n)) / 2]
+    def draw(self, n: int, rng: np.random.Generator) -> Theta:
+        return self.space.theta([np.log(self.sigma.rate / rng.gamma(self.sigma.shape, size=n)) / 2])
 
 
 class OnGrid(Weighing):
@@ -110,5 +110,5 @@ class OnGrid(Weighing):
         step = max(step for step, size in zip(grid.steps, logs.shape) if size > 1)
         return GriddedScale(logs[weights > 0], weights[weights > 0], step, self.tails.order(name))
 
-    def draw(self, n: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
-        return self.lattice.draw(self.space.log_density, n, rng)
+    def draw(self, n: int, rng: np.random.Generator) -> Theta:
+        return self.space.theta(self.lattice.draw(self.space.log_density, n, rng))

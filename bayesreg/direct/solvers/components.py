@@ -167,14 +167,15 @@ class Components:
         return {own.name: (self.count, own.n_columns, len(own.levels)) for own in self.form.model.groupings}
 
     def _common_level(self, coef: np.ndarray) -> np.ndarray:
-        """What every printed fixed effect has, over the solver's."""
+        """What every printed effect of the absorbing factor has, over the solver's."""
         return (self.form.baseline.level - coef @ self.form.baseline.centre)[:, None, None]
 
     def _printed(self, coef: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
         parts = [coef]
         for grouping in self.form.model.groupings:
             own = effects[grouping.name]
-            own = own + self._common_level(coef) if grouping.is_fixed else groups.printed_effects(grouping, own)
+            is_absorbing = grouping.name == self.form.model.absorbing
+            own = own + self._common_level(coef) if is_absorbing else groups.printed_effects(grouping, own)
             parts.append(own.reshape(self.count, -1))
         return np.hstack(parts)
 

@@ -71,7 +71,7 @@ class Crossed:
 
     def __init__(self, crossing: Crossing) -> None:
         self.crossing, self.largest, self.n_dense = crossing, crossing.largest, crossing.n_dense
-        self.table = _table(crossing)
+        self.table, self.prior_precisions = _table(crossing), np.ones(crossing.n_dense)
         self.cells = self.largest.cells + 2 * crossing.within.size
         # A factorisation runs some thirty times as fast as an operation on each entry of an array.
         dense_cost = 4 * crossing.within.size + len(crossing.within) ** 3 / 100
@@ -115,7 +115,7 @@ class Crossed:
         G, log_det = self._cross_products(roots[self.largest.name])
         self.times_root(roots, G, transposed=True)
         self.times_root(roots, G.mT, transposed=True)
-        G[:, range(n_dense), range(n_dense)] += 1
+        G[:, range(n_dense), range(n_dense)] += self.prior_precisions
         for at, matrix in enumerate(G):
             _, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
             # Rounding has then swamped the noise, which takes sds that are millions of times σ.
@@ -169,6 +169,17 @@ class Crossed:
         joined = np.hstack([-dense, white])
         in_levels = self.largest.level_squares(self.targets(white, dense), effects[self.largest.name])
         return in_levels + np.vecdot(joined @ self.crossing.within, joined)
+
+
+class FixedCrossed(Crossed):
+    """Flat intercepts, as the limit of vast sds. The first level of each smaller factor is held at zero."""
+
+    def __init__(self, crossing: Crossing) -> None:
+        super().__init__(crossing)
+        self.prior_precisions[[span.start for span in crossing.spans.values()]] = 1e200
+
+    def eliminate(self, roots: Mapping[str, np.ndarray]) -> "CrossedGiven":
+        return super().eliminate({name: np.full((1, 1, 1), 1e40) for name in (self.largest.name, *self.crossing.spans)})
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def with_columns(factor: OneFactor, columns: Sequence[int]) -> OneFactor:
     if len(columns) == size:
         return factor
     stacked = np.hstack(list(np.concatenate([factor.R[:, columns], factor.T], axis=1)))
-    rows, rest = split_by_level(stacked, np.tile(np.arange(n_levels), size), n_levels, len(columns))
+    rows, rest = split_by_level(list(stacked), np.tile(np.arange(n_levels), size), n_levels, len(columns))
     return OneFactor(factor.name, rows[:, : len(columns)], rows[:, len(columns) :], np.vstack([factor.within, rest]))
 
 
@@ -95,7 +95,10 @@ class Crossing:
         upper, order, rank, _ = lapack.dpstrf(scaled, tol=1e-10)
         cross = (self.within[:size, size:] / units[:, None])[order[:rank] - 1]
         explained = lapack.dtrtrs(upper[:rank, :rank], cross, trans=1)[0]
-        return rank, rest - explained.T @ explained
+        # What rounding leaves of a direction that b explains is the greater, the nearer b's columns are to repeating.
+        values, vectors = np.linalg.eigh(rest - explained.T @ explained)
+        values[values < 1e-14 / min(upper.diagonal()[:rank].min() ** 2, 0.01)] = 0
+        return rank, (vectors * values) @ vectors.T
 
 
 def cross(form: Form, factors: Mapping[str, OneFactor], columns: Mapping[str, Sequence[int]]) -> Crossing:

@@ -114,6 +114,17 @@ class OneFactor:
     def cost(self) -> float:
         return self.cells * (len(self.R) + min(self.T.shape[1], 8 + self.T.shape[1] / 10))
 
+    def orthonormal_basis(self, span: slice) -> np.ndarray:
+        """The upper triangular map that makes these columns orthonormal over all the rows, each to those before it.
+
+        A column that only repeats the earlier ones is left as it is.
+        """
+        upper = np.linalg.qr(self.R[:, span].mT.reshape(-1, span.stop - span.start), mode="r")
+        lengths = np.linalg.norm(upper, axis=0)
+        for at in np.flatnonzero(np.abs(upper.diagonal()) <= 1e-9 * lengths):
+            upper[:, at] = np.eye(len(upper))[at] * (lengths[at] or 1)
+        return np.linalg.inv(upper)
+
     def loaded(self, root: np.ndarray, levels: np.ndarray | slice = slice(None)) -> np.ndarray:
         """A = RΛ, with the shape (q, q, value, level)."""
         return root.transpose(2, 0, 1) @ self.R[:, None, :, levels]

@@ -103,6 +103,12 @@ def factorise(form: Form, stack: np.ndarray, log_det: np.ndarray, penalties: np.
         stack = np.concatenate([stack, prior_rows], axis=1)
     if any(stack[:, at + 1 :, at].any() for at in range(outer)):
         stack = triangles(stack.copy())
+    # An integrator may try sds so large that the rows overflow. Such a point has no density.
+    if form.inner and (is_lost := ~np.isfinite(stack).all(axis=(1, 2))).any():
+        stack, log_det = (
+            np.where(is_lost[:, None, None], np.eye(*stack.shape[1:]), stack),
+            np.where(is_lost, np.inf, log_det),
+        )
     head = stack[:, :outer]
     log_det = log_det + 2 * np.log(np.abs(head.diagonal(axis1=1, axis2=2))).sum(axis=1)
     singular, rotation, signal, residual = _spectrum(stack[:, outer:, outer:-1], stack[:, outer:, -1])

@@ -144,7 +144,8 @@ class Form:
     @cached_property
     def free_rows(self) -> int:
         """The rows that are left once each flat coefficient and fixed effect has taken one."""
-        return self.summary.n - len(self.flat) - (self.model.n_effects if self.model.fixed_effects else 0)
+        n_fixed = self.model.n_effects - len(self.model.held_at_zero) if self.model.fixed_effects else 0
+        return self.summary.n - len(self.flat) - n_fixed
 
     def in_form(self, rows: np.ndarray) -> np.ndarray:
         """Rows of [1 X y] less the summary's shift, as rows in w with the response last."""
@@ -229,7 +230,7 @@ class Form:
         """Each printed effect of these levels as a query; by default, of all."""
         codes = np.arange(len(grouping.levels)) if codes is None else codes
         size = grouping.n_columns
-        common = self.query(np.zeros((1, len(self.baseline.centre))), float(grouping.is_fixed))
+        common = self.query(np.zeros((1, len(self.baseline.centre))), float(grouping.name == self.model.absorbing))
         values = np.repeat(centred_columns(grouping, np.eye(size)), len(codes), axis=0)
         loads = Loads(np.tile(codes, size)[:, None], values[:, None])
         count = len(values)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesreg.data.columns import Labels, level_order, sorted_levels
 from bayesreg.data.rows import GroupRows
@@ -19,26 +20,30 @@ from bayesreg.results.route import blocks
 _LEAST_SHARE = 1e-27
 
 
-def split_by_level(columns: np.ndarray, codes: np.ndarray, n_levels: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Within each level, take out of a matrix its first `size` columns, by modified Gram-Schmidt.
+def split_by_level(
+    columns: Sequence[np.ndarray], codes: np.ndarray, n_levels: int, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Within each level, take out of some `columns` the first `size` of them, by modified Gram-Schmidt.
 
-    `columns` has a row for each column of the matrix, and is overwritten. The results are the first `size` rows of
-    each level's R factor, with the levels on the last axis, and one R factor for all that is left of the other columns.
+    The results are the first `size` rows of each level's R factor, with the levels on the last axis, and one R factor
+    for all that is left of the other columns.
     """
-    rows = np.zeros((size, len(columns), n_levels))
-    floors = [_LEAST_SHARE * np.bincount(codes, column * column, n_levels) for column in columns[1:size]]
-    for at, floor in enumerate([np.zeros(n_levels), *floors]):
-        leading = columns[at]
-        squares = np.bincount(codes, leading * leading, n_levels)
-        squares[squares <= floor] = 0
+    rest, rows = list(columns), np.zeros((size, len(columns), n_levels))
+    pointers, codes = np.arange(len(codes) + 1, dtype=np.int32), codes.astype(np.int32)
+    for at in range(size):
+        by_row = sparse.csr_array((rest[at], codes, pointers), (len(codes), n_levels))
+        by_level = by_row.T
+        squares = by_level @ rest[at]
+        squares[squares <= _LEAST_SHARE * (squares + (rows[:at, at] ** 2).sum(axis=0))] = 0
         rows[at, at], divisor = np.sqrt(squares), np.where(squares > 0, squares, np.inf)
-        for later in range(at + 1, len(columns)):
-            slopes = np.bincount(codes, leading * columns[later], n_levels) / divisor
-            columns[later] -= slopes[codes] * leading
+        for later in range(at + 1, len(rest)):
+            slopes = by_level @ rest[later] / divisor
             rows[at, later] = slopes * rows[at, at]
-    rest = columns[size:].T
-    pieces = blocks(len(rest), 1, max(8192, 8 * rest.shape[1]))
-    return rows, tall_triangular(triangles(rest[None, part])[0] for part in pieces)
+            if slopes.any():
+                explained = by_row @ slopes
+                rest[later] = np.subtract(rest[later], explained, out=explained)
+    pieces = (np.array([own[part] for own in rest[size:]]) for part in blocks(len(codes), 1, max(8192, 8 * len(rest))))
+    return rows, tall_triangular(triangles(piece.T[None])[0] for piece in pieces)
 
 
 @dataclass(frozen=True)
@@ -134,7 +139,7 @@ class CodedColumns(NamedTuple):
 
     def summary(self, data: np.ndarray) -> GroupSummary:
         """`data` has the weighted, shifted columns of [1 X y] as its rows."""
-        rows, within = split_by_level(np.vstack([self.columns, data]), self.codes, len(self.levels), len(self.shift))
+        rows, within = split_by_level([*self.columns, *data], self.codes, len(self.levels), len(self.shift))
         return GroupSummary(self.levels, self.shift, rows, within, self.moments)
 
     def cells(self, other: "CodedColumns") -> Cells:
@@ -145,7 +150,7 @@ def merge_groups(first: GroupSummary, second: GroupSummary) -> tuple[GroupSummar
     """For two summaries with the same shifts: that of all their rows, and where the levels of each lie in it."""
     levels, size = sorted_levels([*second.levels, *first.levels]), first.size
     places = [Labels(np.arange(len(own.levels)), own.levels).codes_among(levels) for own in (first, second)]
-    columns = np.hstack([*first.rows, *second.rows])
+    columns = list(np.hstack([*first.rows, *second.rows]))
     codes = np.concatenate([np.tile(own, size) for own in places])
     rows, between = split_by_level(columns, codes, len(levels), size)
     within = tall_triangular([np.vstack([first.within, second.within, between])])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg.direct.families.normal import Misfit
-from bayesreg.direct.solvers.crossed import Crossed
+from bayesreg.direct.solvers.crossed import Crossed, FixedCrossed
 from bayesreg.direct.solvers.crossing import MAX_DENSE_EFFECTS, Crossing, by_size, count_dense, cross, with_columns
 from bayesreg.direct.solvers.effects import Effects, Eliminated, FixedEffects, NoEffects, OneFactor
 from bayesreg.direct.solvers.factors import Factors, factorise
@@ -48,6 +48,8 @@ def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows, and the position of each row among them."""
     if len(keys) == 1 or not keys.shape[1]:
         return keys[:1], np.zeros(len(keys), int)
+    if np.diff(np.sort(keys[:, 0])).all():
+        return keys, np.arange(len(keys))
     order = np.lexsort(keys.T)
     ordered = keys[order]
     is_new = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))
@@ -130,7 +132,7 @@ class Solver:
                 f"Besides those of {largest.name!r} the model has {n_dense:,} effects, and the limit of a direct fit "
                 f"is {MAX_DENSE_EFFECTS:,}. Use br.sample."
             )
-        return Crossed(self._whole_crossing)
+        return (FixedCrossed if self.model.fixed_effects else Crossed)(self._whole_crossing)
 
     @property
     def cells(self) -> int:
@@ -174,16 +176,21 @@ class Solver:
     def batches(self, n_keys: int) -> Iterator[slice]:
         return blocks(n_keys, self.cells, _BATCH_CELLS)
 
-    def _misfit_parts(self, keys: np.ndarray) -> tuple[np.ndarray, ...]:
-        factors = self.solve(keys).factors
-        return factors.residual, factors.log_det, factors.singular, factors.signal
+    def _spectra(self, keys: np.ndarray) -> Sequence[np.ndarray]:
+        """The residual, log determinant, singular values and signal of each key, along the keys' own leading axes."""
+
+        def of_batch(batch: np.ndarray) -> tuple[np.ndarray, ...]:
+            factors = self.solve(batch).factors
+            return factors.residual, factors.log_det, factors.singular, factors.signal
+
+        if keys.ndim == 1:
+            return [part[0] for part in of_batch(keys[None])]
+        different, positions = distinct(keys.reshape(-1, keys.shape[-1]))
+        parts = zip(*map_in_threads(of_batch, [different[part] for part in self.batches(len(different))]))
+        return [np.concatenate(own)[positions.reshape(keys.shape[:-1])] for own in parts]
 
     def misfit(self, theta: Theta) -> Misfit:
-        form, every = self.form, self.keys(theta)
-        shape = every.shape[:-1]
-        keys, positions = distinct(every.reshape(math.prod(shape), every.shape[-1]))
-        parts = zip(*map_in_threads(self._misfit_parts, [keys[part] for part in self.batches(len(keys))]))
-        squares, log_det, singular, signal = (np.concatenate(own)[positions.reshape(shape)] for own in parts)
+        form, (squares, log_det, singular, signal) = self.form, self._spectra(self.keys(theta))
         if form.inner:
             penalty = np.asarray(form.inner.penalty(theta))[..., None]
             for part in blocks(singular.shape[-1], np.broadcast(squares, penalty[..., 0]).size):

@@ -14,7 +14,8 @@ from bayesreg.model.groups import Covariance
 from bayesreg.model.layout import Grouping, Layout
 
 
-def _root(covariance: Covariance, log_sds: Mapping[str, Values], theta: Theta) -> np.ndarray:
+def covariance_root(covariance: Covariance, log_sds: Mapping[str, Values], theta: Theta) -> np.ndarray:
+    """The lower Cholesky factor for these sds and θ's correlations."""
     sds = np.exp(np.stack(np.broadcast_arrays(*(log_sds[name] for name in covariance.sds)), axis=-1))[..., None]
     return sds * theta.correlation_roots[covariance.pairs[0]] if covariance.pairs else sds
 
@@ -29,7 +30,9 @@ def _block_diagonal(grouping: Grouping, blocks: list[np.ndarray]) -> np.ndarray:
 
 def relative_root(grouping: Grouping, theta: Theta) -> np.ndarray:
     """Λ, which is lower triangular, on the last two axes."""
-    return _block_diagonal(grouping, [_root(own, theta.log_ratios, theta) for own in grouping.design.covariances])
+    return _block_diagonal(
+        grouping, [covariance_root(own, theta.log_ratios, theta) for own in grouping.design.covariances]
+    )
 
 
 def centred_columns(grouping: Grouping, Z: np.ndarray) -> np.ndarray:
@@ -61,7 +64,9 @@ def _sds_and_correlations(covariance: Covariance, root: np.ndarray) -> dict[str,
 
 
 def _absolute_root(grouping: Grouping, theta: Theta) -> np.ndarray:
-    return _block_diagonal(grouping, [_root(own, theta.log_sds, theta) for own in grouping.design.covariances])
+    return _block_diagonal(
+        grouping, [covariance_root(own, theta.log_sds, theta) for own in grouping.design.covariances]
+    )
 
 
 def theta_values(layout: Layout, theta: Theta, printed: bool) -> dict[str, Values]:
@@ -70,7 +75,7 @@ def theta_values(layout: Layout, theta: Theta, printed: bool) -> dict[str, Value
     for grouping in layout.pooled:
         for covariance in grouping.design.covariances:
             if covariance.pairs:
-                root = _root(covariance, theta.log_sds, theta)
+                root = covariance_root(covariance, theta.log_sds, theta)
                 if printed:
                     root[..., 0, :] -= grouping.centres[covariance.span] @ root
                 values |= _sds_and_correlations(covariance, root)
