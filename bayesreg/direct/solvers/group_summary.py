@@ -28,7 +28,7 @@ def split_by_level(
     The results are the first `size` rows of each level's R factor, with the levels on the last axis, and one R factor
     for all that is left of the other columns.
     """
-    rest, rows = list(columns), np.zeros((size, len(columns), n_levels))
+    rest, rows = np.array(columns), np.zeros((size, len(columns), n_levels))
     pointers, codes = np.arange(len(codes) + 1, dtype=np.int32), codes.astype(np.int32)
     for at in range(size):
         by_row = sparse.csr_array((rest[at], codes, pointers), (len(codes), n_levels))
@@ -40,9 +40,8 @@ def split_by_level(
             slopes = by_level @ rest[later] / divisor
             rows[at, later] = slopes * rows[at, at]
             if slopes.any():
-                explained = by_row @ slopes
-                rest[later] = np.subtract(rest[later], explained, out=explained)
-    pieces = (np.array([own[part] for own in rest[size:]]) for part in blocks(len(codes), 1, max(8192, 8 * len(rest))))
+                rest[later] -= by_row @ slopes
+    pieces = (rest[size:, part] for part in blocks(len(codes), 1, max(8192, 8 * len(rest))))
     return rows, tall_triangular(triangles(piece.T[None])[0] for piece in pieces)
 
 
