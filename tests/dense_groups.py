@@ -99,7 +99,8 @@ class DenseModel:
         """log p(y, point), and the means and variances of all the parameters given it."""
         with np.errstate(all="ignore"):
             log_prior, covariances, printed = self._priors(points)
-        ok, size = np.isfinite(log_prior), len(self.gram)
+        # At a tiny σ, where there is no mass, the sums below are only rounding.
+        ok, size = np.isfinite(log_prior) & (points[:, 0] ** 2 > 1e-3 * self.y.std()), len(self.gram)
         variance, root, at = points[ok, 0] ** 4, np.zeros((ok.sum(), size, size)), self.n_coef
         root[:, range(at), range(at)] = 1
         for cov, own in zip(covariances, self.levels):
