@@ -51,9 +51,10 @@ class Posterior(Page):
         """For draws, the exact posterior if it lacks some moments: a sample's are always finite."""
         if not isinstance(self._route, Sampled) or not isinstance(self.model, Linear):
             return None
-        orders = require_proper(Solver(self._origin.summary, self._origin.resolve())).orders
+        layout = self._origin.resolve()
+        orders = require_proper(Solver(self._origin.summary, layout)).orders
         # An sd can grow as the square of a ray's step, if it is in units of σ.
-        if min(orders, default=math.inf) > (4 if any(own.relative for own in self._origin.resolve().blocks) else 2):
+        if min(orders, default=math.inf) > (4 if any(own.relative for own in layout.blocks) else 2):
             return None
         try:
             return from_summary(self._origin)

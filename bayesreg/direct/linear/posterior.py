@@ -57,7 +57,8 @@ class LinearPosterior(Route):
         self.space = ThetaSpace(solver, self.model.conditioned(self.chosen) if self.chosen else self.model)
         self.weighing = weighing = _weigh(self.space, self.tails)
         self.components, self.weights, self.df = weighing.components, weighing.weights, weighing.df
-        self.rounding = solver.rounding(self.components.theta.take(self.weights.argmax(keepdims=True)))
+        self.heaviest_theta = self.components.theta.take(self.weights.argmax(keepdims=True))
+        self.rounding = solver.rounding(self.heaviest_theta)
         self.method, self.error = "evidence" if self.chosen else weighing.method, weighing.error
         self.notes = [*self.tails.notes, *boundary_notes, *weighing.notes]
 
@@ -68,8 +69,7 @@ class LinearPosterior(Route):
     @cached_property
     def _far_points(self) -> Components:
         """Two points far along each heavy ray, a factor e apart."""
-        peak = self.components.theta.take(self.weights.argmax(keepdims=True))
-        values = groups.theta_values(self.model, peak, printed=False)
+        values = groups.theta_values(self.model, self.heaviest_theta, printed=False)
         for name, (low, high) in zip(self.space.names, landmarks.ranges(self.space, [0.0] * len(self.space.names))):
             # The cross-products of several factors resolve a narrower range.
             far = 7 if len(self.model.groupings) > 1 else 12 + min(high - low, 8) / 2

@@ -28,9 +28,14 @@ def root_at(coordinates: Sequence[Values], size: int) -> np.ndarray:
     return root
 
 
+def _with_positive_diagonal(root: np.ndarray) -> np.ndarray:
+    """A column's sign makes no difference to root·rootᵀ."""
+    return root * np.where(root.diagonal(axis1=-2, axis2=-1) < 0, -1, 1)[..., None, :]
+
+
 def coordinates_of(root: np.ndarray) -> list[np.ndarray]:
     """The inverse of `root_at`. The rows of `root` may have any lengths, and its diagonal any signs."""
-    root = root * np.where(root.diagonal(axis1=-2, axis2=-1) < 0, -1, 1)[..., None, :]
+    root = _with_positive_diagonal(root)
     return [
         np.arcsinh(root[..., i, j] / (np.linalg.norm(root[..., i, j + 1 :], axis=-1) + 1e-150))
         for j, i in pairs_of(root.shape[-1])
@@ -45,7 +50,7 @@ def root_of(correlations: Sequence[Values], size: int) -> np.ndarray:
     # A matrix that is singular to rounding must still have a factor.
     values, vectors = np.linalg.eigh(matrix)
     upper = np.linalg.qr((vectors * np.sqrt(np.maximum(values, 0))[..., None, :]).mT, mode="r")
-    return upper.mT * np.where(upper.diagonal(axis1=-2, axis2=-1) < 0, -1, 1)[..., None, :]
+    return _with_positive_diagonal(upper.mT)
 
 
 def log_jacobian(coordinates: Sequence[Values], size: int) -> Values:
