@@ -16,7 +16,8 @@ from oracles import assert_same_fit
 
 import bayesreg as br
 from bayesreg.cli.options import read_value
-from bayesreg.data.dataset import new_rows, open_dataset
+from bayesreg.data.dataset import open_dataset
+from bayesreg.data.new_rows import new_rows
 from bayesreg.model import expression
 
 

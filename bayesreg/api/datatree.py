@@ -1,5 +1,6 @@
 """A posterior as ArviZ's DataTree."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from bayesreg.data.dataset import Dataset
 from bayesreg.data.rows import Rows
 from bayesreg.results.route import Route
 from bayesreg.results.variables import curve_name, variable_name, variables
+from bayesreg.twin import noise_draws
+from bayesreg.twin.draws import fitted_function
 
 # Arrays of draws by rows are left out past this size.
 MAX_CELLS = 50_000_000
@@ -19,11 +22,12 @@ def _predictors(frame: Any, dim: str) -> xr.Dataset:
     return xr.Dataset({variable_name(name, taken): (dim, np.asarray(frame[name])) for name in frame})
 
 
-def simulate(route: Route, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> tuple[Any, ...]:
-    """For each draw and row: the function, the noise sd, and a new observation."""
+def simulate(route: Route, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """For each draw and row: the expected value, and a new observation."""
+    function = partial(fitted_function, route.model, draws=draws)
     mu = route.function_draws(rows, draws, rng)
-    sd = route.theta_draws("sigma", draws)[:, None] / np.sqrt(1.0 if rows.weights is None else rows.weights)
-    return mu, sd, mu + sd * rng.standard_normal(mu.shape)
+    mu += noise_draws.carried_over(route.model, rows, draws, function)[0].T
+    return mu, mu + noise_draws.new_errors(route.model, rows, draws, rng).T
 
 
 def data_tree(
@@ -60,14 +64,13 @@ def data_tree(
         groups["observed_data"] = xr.Dataset({"y": ("obs", rows.y.copy())}, {"obs": obs})
         groups["constant_data"] = _predictors(dataset.frame, "obs").copy(deep=True)
         if len(rows) * len(flat) <= MAX_CELLS:
-            mu, sd, y = simulate(route, rows, flat, rng)
-            groups["posterior_predictive"] = by_draw("obs", obs, y=y)
-            groups["log_likelihood"] = by_draw(
-                "obs", obs, y=-(((rows.y - mu) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
-            )
+            function = partial(fitted_function, route.model, draws=flat)
+            groups["posterior_predictive"] = by_draw("obs", obs, y=simulate(route, rows, flat, rng)[1])
+            log_likelihood = noise_draws.log_likelihood(route.model, rows, slice(None), flat, function)
+            groups["log_likelihood"] = by_draw("obs", obs, y=log_likelihood.T)
     if new is not None:
         rows, frame = new
-        mu, _, y = simulate(route, rows, flat, rng)
+        mu, y = simulate(route, rows, flat, rng)
         arrays = {curve_name(route.model): mu} | ({} if rows.weights is None else {"y": y})
         if rows.kept is not None:
             arrays = {

@@ -20,6 +20,7 @@ from bayesreg.direct.linear.posterior import linear_values
 from bayesreg.direct.losses import curve_objective, linear_objective
 from bayesreg.direct.marginals import StudentT
 from bayesreg.direct.terms.groups import as_printed, printed_root
+from bayesreg.direct.terms.smooths import growth
 from bayesreg.errors import InputError, brief
 from bayesreg.model.layout import LinearLayout
 from bayesreg.optimise.descent import minimise
@@ -28,6 +29,7 @@ from bayesreg.results.route import Marginals, Mode
 from bayesreg.results.tables import Page, effects_note, name_index, rows_used, shortened, to_precision
 from bayesreg.results.trace import Trace
 from bayesreg.twin.backend import pytensor_in_double
+from bayesreg.twin.noise_draws import carried_over, noise_sds
 
 
 @dataclass(repr=False, eq=False)
@@ -39,13 +41,13 @@ class Estimate(Page):
     coef : Series
         The coefficients by name, followed by any group effects.
     sigma : float or None
-        For the MLE √(RSS/n), unless σ was given. None under `noise_sd`.
+        For the MLE √(RSS/n), unless σ was given. None under `noise_sd`, or a formula for sigma.
     rss : float
         Σ wᵢ(yᵢ − ŷᵢ)².
     se : Series or None
         For the MLE, s·√diag((XᵀX)⁻¹) with s² = RSS/(n − p), or with σ if that is known.
     scales : dict
-        Every sd and correlation at the optimum.
+        Every sd, correlation and coefficient of log σ at the optimum.
     trace : Trace or None
         From a descent.
     minima : DataFrame
@@ -61,6 +63,7 @@ class Estimate(Page):
     _function: Callable[[Rows], np.ndarray]
     _errors: np.ndarray | None
     trace: Trace | None = field(default=None)
+    _last: Rows | None = None
 
     @cached_property
     def _names(self) -> pd.Index:
@@ -78,8 +81,9 @@ class Estimate(Page):
     @property
     def scales(self) -> dict[str, float]:
         layout, values, _ = self._modes[0]
-        theta: Any = layout.theta | dict(zip(layout.theta_names, values[layout.theta_start :].tolist()))
-        printed = {name: float(value) for name, value in as_printed(layout, theta).items()}
+        given = as_printed(layout, {name: own for name, own in layout.theta.items() if isinstance(own, float)})
+        found = given | dict(zip(layout.printed_theta_names, values[layout.theta_start :]))
+        printed = {name: float(found[name]) for name in map(layout.printed_name, layout.theta)}
         return {name: value for name, value in printed.items() if name != "sigma" or self.model.sigma is not None}
 
     @property
@@ -101,8 +105,13 @@ class Estimate(Page):
             if own := rows.groups.get(grouping.name):
                 spread = np.linalg.norm(own.Z @ printed_root(grouping, self.scales), axis=1)
                 sd = np.hypot(sd, np.where(own.labels.codes_among(grouping.levels) < 0, spread, 0))
-        noise = None if weights is None else np.hypot(sd, self._modes[0].sigma / np.sqrt(weights))
-        yield StudentT(mean, sd), None if noise is None else StudentT(mean, noise)
+        for name, beyond in rows.smooths.items():
+            if beyond:
+                sd = np.hypot(sd, self.scales[name] * np.sqrt(growth(beyond)))
+        layout, draw = self._modes[0].model, self._modes[0].values[None]
+        carried, still_open = carried_over(layout, rows, draw, lambda last: self._function(last)[:, None])
+        mean, noise = mean + carried[:, 0], (still_open * noise_sds(layout, rows, draw, weights))[:, 0]
+        yield StudentT(mean, sd), None if weights is None else StudentT(mean, np.hypot(sd, noise))
 
     def predict(
         self,
@@ -114,13 +123,15 @@ class Estimate(Page):
         noise_sd: Any = None,
     ) -> pd.DataFrame:
         """The columns of `Posterior.predict`, treating the estimate as certain: ŷ ± z·σ."""
-        rows, index = rows_to_predict(self.model, self._basis, self._modes[0].model, new, weights, noise_sd, groups)
+        layout = self._modes[0].model
+        rows, index = rows_to_predict(self.model, self._basis, layout, self._last, new, weights, noise_sd, groups)
         return prediction_table(self._predictions, rows, index, prob)
 
     def page(self) -> tuple[str, list[str], list[list[str]], list[str]]:
         layout = self._modes[0].model
         if self.se is None:
             shown = self.coef.iloc[: len(layout.names)] if layout.pooled else self.coef
+            shown = shown[~shown.index.isin(layout.basis_names)]
             cells = [["", "estimate"], *([name, f"{value:.6g}"] for name, value in shown.items())]
         else:
             rows = zip(self._names, self.coef, self.se)
@@ -171,12 +182,16 @@ def _linear_estimate(problem: LinearProblem, priors: bool, via: Any, max_steps: 
     if via == "pymc":
         mode = _by_pymc(problem, priors)
     elif via is not None:
-        rows, names = problem.dataset.rows, list(mode.model.names)
-        trace = minimise(linear_objective(given, rows, mode.sigma), np.zeros(len(names)), via, max_steps, names)
+        names = list(mode.model.names)
+        trace = minimise(
+            linear_objective(given, problem.dataset.rows, mode), np.zeros(len(names)), via, max_steps, names
+        )
         mode = mode._replace(values=np.append(trace.x, mode.values[len(names) :]))
+    if trace or mode.model.has_noise_shape:
+        rows = problem.dataset.rows
         squares = (rows.y - _linear_values(mode, rows)) ** 2
         mode = mode._replace(rss=float(np.sum(squares if rows.weights is None else squares * rows.weights)))
-    if via is not None:
+    if via is not None or mode.model.has_noise_shape:
         function = partial(_linear_values, mode)
     return Estimate(
         problem.model,
@@ -188,6 +203,7 @@ def _linear_estimate(problem: LinearProblem, priors: bool, via: Any, max_steps: 
         function,
         errors,
         trace,
+        problem.origin.last,
     )
 
 

@@ -43,7 +43,7 @@ class Band:
 
     def _rows(self, x: np.ndarray) -> tuple[Rows, np.ndarray]:
         origin, new = self.origin, {**self.others, self.name: x}
-        rows, _ = rows_to_predict(origin.model, origin.basis, self.route.model, new, self.weights, self.noise_sd)
+        rows, _ = rows_to_predict(origin.model, origin.basis, self.route.model, None, new, self.weights, self.noise_sd)
         if rows.weights is None or rows.kept is not None or np.isnan(rows.weights).any():
             raise InputError("invert needs a value for each other predictor, and the reading's weights or noise_sd.")
         return rows, rows.weights

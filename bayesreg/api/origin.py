@@ -4,12 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import as_fitted, level_key, require_no_misspelt_group
 from bayesreg.data.dataset import Basis, Dataset, Model, open_dataset
+from bayesreg.data.noise_units import noise_digest
+from bayesreg.data.rows import Rows
 from bayesreg.direct.solvers.summary import Summary, merge, reduce_rows
 from bayesreg.errors import InputError
 from bayesreg.model.groups import Level
+from bayesreg.model.linear import Linear
 from bayesreg.model.noise import RowValues
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.resolution import Units, resolve_curve, resolve_linear
@@ -19,7 +24,8 @@ from bayesreg.model.resolution import Units, resolve_curve, resolve_linear
 class Origin:
     """`held` refers to the fit's rows. The first rows' `units` set the default priors, and `update` keeps them.
 
-    `set_aside` says which lines of its files were not rows.
+    `set_aside` says which lines of its files were not rows. Under serial errors, `last` is the last row of each
+    series. `digest` covers the columns of the noise, which the summary does not.
     """
 
     model: Model
@@ -28,6 +34,8 @@ class Origin:
     units: Units
     held: Any = None
     set_aside: Sequence[str] = ()
+    last: Rows | None = None
+    digest: Sequence[float] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"held": None}  # A pickled fit must not carry the training rows away.
@@ -37,7 +45,7 @@ class Origin:
         if isinstance(model, Nonlinear):
             assert isinstance(basis, FormulaBasis)
             return resolve_curve(model, basis.text, basis.columns)
-        return resolve_linear(model, basis.columns, basis.terms, basis.groups, self.summary.levels, self.units)
+        return resolve_linear(model, basis, self.summary.levels, self.units)
 
     def _fitted_labels(self, name: str, levels: Sequence[Level]) -> Sequence[Level]:
         labels, spelling = as_fitted(levels, self.summary.levels[name]), dict[str, Level]()
@@ -66,7 +74,9 @@ class Origin:
             found = self._with_fitted_labels(reduce_rows(dataset.rows))
         except InputError as error:
             raise InputError(f"{changed}: {error}") from None
-        if not self.summary.matches(found):
+        digest = noise_digest(dataset.rows)
+        is_same_noise = len(digest) == len(self.digest) and np.allclose(digest, self.digest, rtol=1e-9, atol=1e-9)
+        if not self.summary.matches(found) or not is_same_noise:
             raise InputError(
                 f"{changed} ({self.summary.n:,} then, {found.n:,} now). {purpose} needs the same rows, as data=…."
             )
@@ -74,6 +84,11 @@ class Origin:
 
     def extended(self, more: Any, row_noise: Any) -> "Origin":
         model = self.model
+        if isinstance(model, Linear) and model.has_noise_shape:
+            raise InputError(
+                "Noise that changes or correlates weighs every row anew for each value of its parameters, so a fit "
+                "cannot be updated from its summary. Fit all the rows together."
+            )
         if model.row_noise and isinstance(model.row_noise[1], RowValues):
             if row_noise is None:
                 raise InputError(

@@ -15,11 +15,13 @@ from bayesreg.api.derived import SUMMARY_COLUMNS, derive
 from bayesreg.api.origin import Origin
 from bayesreg.api.prediction import Groups, given_noise, prediction_table, rows_to_predict
 from bayesreg.arguments import count, interval_ends, seed_or_none
-from bayesreg.data.dataset import Model, new_frame
+from bayesreg.data.dataset import Model
+from bayesreg.data.new_rows import new_frame
 from bayesreg.data.sources import is_frame
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.propriety import require_proper
 from bayesreg.direct.prior_draws import prior_draws
+from bayesreg.direct.solvers.products import FromTable
 from bayesreg.direct.solvers.solver import Solver
 from bayesreg.direct.terms.groups import as_priors_see_them
 from bayesreg.errors import ConvergenceError, InputError
@@ -111,7 +113,7 @@ class Posterior(Page):
     def _summary(self, prob: float, with_effects: bool) -> pd.DataFrame:
         (lower, upper), model = interval_ends(prob), self._route.model
         table = summarise(self._route.parameters(with_effects), [lower, 0.5, upper])
-        names = model.parameter_names if with_effects else [*model.names, *model.theta_names]
+        names = model.parameter_names if with_effects else [*model.names, *model.printed_theta_names]
         frame = with_prob(pd.DataFrame(table, names, SUMMARY_COLUMNS, copy=False), prob)
         return _masked(frame, self._heavy_tailed._summary(prob, with_effects)) if self._heavy_tailed else frame
 
@@ -129,13 +131,14 @@ class Posterior(Page):
         Parameters
         ----------
         new : table, or X
-            A row with a missing predictor gets NaN.
+            A row with a missing predictor gets NaN. Under `AR1`, a row whose time comes after the last of its series is
+            a forecast: it starts from that row's residual. Any other row gets the errors' whole sd.
         prob : float
         groups : bool, or the names of some grouping factors
             The factors whose effects to include. The rest are at zero, as for a typical group, and `new` need not have
             their columns. A level that the fit has not seen is a new group, whose effects widen both bands.
-        weights, noise_sd : number, array or column name, optional
-            By default the model's column, if `new` has it. Without them, such a model gives no `obs_` columns.
+        weights, noise_sd : number, array, column name or expression, optional
+            By default the model's, if `new` has the columns. Without them, such a model gives no `obs_` columns.
 
         Returns
         -------
@@ -143,7 +146,8 @@ class Posterior(Page):
             `mean`; `mean_sd`, `mean_lower` and `mean_upper` for the regression function, whose variance is
             xᵀΣx; `obs_sd`, `obs_lower` and `obs_upper` for a new observation, which adds σ².
         """
-        rows, index = rows_to_predict(self.model, self._origin.basis, self._route.model, new, weights, noise_sd, groups)
+        origin, layout = self._origin, self._route.model
+        rows, index = rows_to_predict(self.model, origin.basis, layout, origin.last, new, weights, noise_sd, groups)
         table = prediction_table(self._route.predictions, rows, index, prob)
         if self._heavy_tailed:
             return _masked(table, prediction_table(self._heavy_tailed._route.predictions, rows, index, prob))
@@ -205,7 +209,7 @@ class Posterior(Page):
         """`n` draws from the prior, which must be proper for all that the regression function depends on."""
         rng, model = np.random.default_rng(seed_or_none(seed)), self._origin.resolve()
         medians = self._summary(0.5, with_effects=False)["median"] if model.evidence_names else {}
-        seen = as_priors_see_them(model, {name: medians[name] for name in model.evidence_names})
+        seen = as_priors_see_them(model, {name: medians[name] for name in model.printed_evidence_names})
         chosen = {name: float(value) for name, value in seen.items()}
         return pd.DataFrame(prior_draws(model, chosen, count(n, "n"), rng), columns=model.parameter_names)
 
@@ -227,7 +231,7 @@ class Posterior(Page):
         dataset = None if data is None and origin.held is None else origin.dataset(data, "to_arviz")
         if new is not None:
             new = (
-                rows_to_predict(self.model, origin.basis, route.model, new)[0],
+                rows_to_predict(self.model, origin.basis, route.model, origin.last, new)[0],
                 new_frame(origin.basis, new)[origin.basis.predictors],
             )
         return data_tree(route, values, dataset, new, rng)
@@ -236,11 +240,15 @@ class Posterior(Page):
         """elpd = Σᵢ log p(yᵢ | the other rows), as ArviZ's `ELPDData`.
 
         For a direct linear fit it is as exact as the fit itself, with the basis, default priors and "evidence" values
-        held fixed. Otherwise it is ArviZ's PSIS estimate.
+        held fixed. Otherwise it is ArviZ's PSIS estimate. Under `AR1` the other rows include both neighbours in time,
+        so it scores the filling of a gap, and not a forecast.
         """
         rows = self._origin.dataset(data, "loo").rows
         if isinstance(self._route, LinearPosterior):
-            return exact_loo(self._route, rows)
+            route = self._route
+            if isinstance(route.solver.products, FromTable):
+                route = LinearPosterior(Solver(self._origin.summary, route.model, rows=rows))
+            return exact_loo(route, rows)
         tree = self.to_arviz(seed=0, data=data)
         if "log_likelihood" not in tree.children:
             raise InputError(f"PSIS needs an array of draws by {len(rows):,} rows, which is too large. Use br.fit.")
@@ -250,7 +258,8 @@ class Posterior(Page):
         """A new posterior, equal to a fit of all the rows under this fit's basis and priors.
 
         Its cost does not grow with the rows already seen. `weights` or `noise_sd` are for a model that
-        was given them as an array.
+        was given them as an array. The new rows must lie within the knots of any smooth, and a model with a formula for
+        sigma or with `AR1` cannot be updated.
         """
         if not isinstance(self._route, LinearPosterior):
             raise InputError(
@@ -266,7 +275,8 @@ class Posterior(Page):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, with no pickle and no training rows, for `load`. A failure leaves any old file whole.
 
-        A Python function is saved as the expression that it computes, so loading needs nothing else.
+        A Python function is saved as the expression that it computes, so loading needs nothing else. Under `AR1`
+        the file does keep the last row of each series, from which forecasts start.
         """
         saving.write_fit(path, self._origin, self._route)
 
@@ -283,10 +293,11 @@ class Posterior(Page):
             notes.append(f"log evidence{' (at its maximum)' * (self.method == 'evidence')}: {self.log_evidence:.2f}")
         rows = rows_used(self.n, self.dropped, self.model.reason_for_dropping)
         title = f"Posterior of {self.model.title} by {self.method}: {rows}"
+        summary = self._summary(prob, layout.fixed_effects)
         return (
             title,
             self.priors_in_force(),
-            shortened(summary_cells(self._summary(prob, layout.fixed_effects), prob)),
+            shortened(summary_cells(summary[~summary.index.isin(layout.basis_names)], prob)),
             notes,
         )
 

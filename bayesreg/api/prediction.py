@@ -9,8 +9,10 @@ import pandas as pd
 from bayesreg.arguments import interval_ends
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import require_no_misspelt_group
-from bayesreg.data.dataset import Basis, Model, new_rows
+from bayesreg.data.dataset import Basis, Model
+from bayesreg.data.new_rows import new_rows
 from bayesreg.data.rows import Rows
+from bayesreg.data.series import following
 from bayesreg.errors import InputError, brief, require_among
 from bayesreg.model.layout import Layout
 from bayesreg.results.route import Marginals
@@ -54,15 +56,19 @@ def rows_to_predict(
     model: Model,
     basis: Basis,
     layout: Layout,
+    last: Rows | None,
     new: Any,
     weights: Any = None,
     noise_sd: Any = None,
     groups: object = True,
 ) -> tuple[Rows, pd.Index]:
-    """The complete rows, whose `weights` are None where a new observation's noise is unknown."""
+    """The complete rows, whose `weights` are None where a new observation's noise is unknown.
+
+    Under serial errors they follow the `last` fitted rows, unless they are for a typical group.
+    """
     rows, index = new_rows(with_groups(basis, layout, groups), new, given_noise(model, weights, noise_sd))
-    if rows.weights is None and isinstance(weights or noise_sd, str):
-        raise InputError(f"The new data has no column {weights or noise_sd!r}.")
+    if rows.weights is None and (isinstance(weights, str) or isinstance(noise_sd, str)):
+        raise InputError(f"The new data has no column {weights or noise_sd!r}, and cannot give it as an expression.")
     if rows.weights is None and model.row_noise is None:
         rows.weights = np.broadcast_to(1.0, len(rows))
     for name, (labels, _, _) in rows.groups.items():
@@ -72,6 +78,9 @@ def rows_to_predict(
                 f"{name!r} has the level {labels.levels[labels.codes[codes.argmin()]]!r}, which the "
                 "fit does not know, and fixed effects say nothing of a new group. Use a prior for group_sd."
             )
+    if last is not None and layout.serial and groups is not False and len(rows.groups) == len(layout.levels):
+        assert isinstance(basis, FormulaBasis) and basis.series
+        rows = following(rows, last, layout.serial.step, ":".join(basis.series[1:]))
     return rows, index
 
 

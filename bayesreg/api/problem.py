@@ -1,5 +1,6 @@
 """A model with its data, and the answer that each side gives to each question about them."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,8 @@ from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import settled
 from bayesreg.data.dataset import Dataset, open_dataset
 from bayesreg.data.learning import NO_ROWS
+from bayesreg.data.noise_units import noise_digest, noise_units
+from bayesreg.data.series import last_rows, time_units
 from bayesreg.direct.curve import modes as curve_modes
 from bayesreg.direct.curve.density import CurveFit
 from bayesreg.direct.curve.posterior import corrected, plain_laplace, require_no_plateau
@@ -36,6 +39,18 @@ if TYPE_CHECKING:
     from bayesreg.twin.target import Target
 
 
+def _with_noise_units(origin: Origin, dataset: Dataset) -> Origin:
+    """With what the shape of the noise takes from the rows."""
+    basis, rows, units, last = dataset.basis, dataset.rows, origin.units, None
+    assert isinstance(basis, FormulaBasis)
+    if rows.noise_columns is not None:
+        units = units._replace(noise=noise_units(rows.noise_columns, basis.noise_columns))
+    if basis.series:
+        units = units._replace(time=time_units(rows, basis.series[0], has_by=len(basis.series) > 1))
+        last = last_rows(rows.coded_by(origin.summary.levels), dataset.spells_labels)
+    return replace(origin, units=units, last=last, digest=noise_digest(rows))
+
+
 class Problem:
     """A model and its opened data. The twin is imported only by the methods that need it."""
 
@@ -52,7 +67,12 @@ class Problem:
         dataset = self.dataset
         if dataset.spells_labels:
             summary = summary.relabelled({name: settled(levels) for name, levels in summary.levels.items()})
-        return Origin(self.model, dataset.basis, summary, summary.units, dataset.held, dataset.notes)
+        origin = Origin(self.model, dataset.basis, summary, summary.units, dataset.held, dataset.notes)
+        return (
+            _with_noise_units(origin, dataset)
+            if isinstance(self.model, Linear) and self.model.has_noise_shape
+            else origin
+        )
 
     def posterior(self) -> Route:
         raise NotImplementedError
@@ -100,6 +120,8 @@ class LinearProblem(Problem):
 
     def solver(self, model: LinearLayout) -> Solver:
         """With a least-squares solution refined, where the rows can be read again."""
+        if model.has_noise_shape:
+            return Solver(self.origin.summary, model, rows=self.dataset.rows)
         solver = Solver(self.origin.summary, model)
         if not model.blocks and not model.groupings and self.dataset.rereadable:
             identified_ranks(solver)
@@ -122,7 +144,8 @@ class LinearProblem(Problem):
         return compress(self.resolved, self.dataset.rows)
 
     def require_proper(self) -> None:
-        require_proper(Solver(self.origin.summary, self.resolved))
+        rows = self.dataset.rows if self.resolved.has_noise_shape else None
+        require_proper(Solver(self.origin.summary, self.resolved, rows=rows))
 
     def sampling_target(self) -> "Target":
         from bayesreg.twin.general import General
@@ -130,7 +153,7 @@ class LinearProblem(Problem):
 
         if suits_compression(self.resolved):
             return linear_target(self.for_twin(), self.compressed, for_sampling=True)
-        return General(self.description()).target(for_sampling=True)
+        return General(self.description(), self.for_twin()).target(for_sampling=True)
 
     def conditional_mode(self, priors: bool) -> tuple[Mode, Components]:
         return find_mode(self.solver(self.for_twin(priors)))
@@ -139,8 +162,11 @@ class LinearProblem(Problem):
         return self.conditional_mode(priors)[0]
 
     def require_twin_mode(self, priors: bool) -> None:
-        if not priors and len(self.resolved.groupings) > 1:
-            raise InputError("PyMC finds the MLE only with a single (1|g) term. Leave via out, or write C(g).")
+        if not priors and self.resolved.groupings and not suits_compression(self.resolved):
+            raise InputError(
+                "PyMC finds the MLE of groups only for a single (1|g) term under plain noise. Leave via out, or write "
+                "C(g)."
+            )
         require_mode(Solver(self.origin.summary, self.for_twin(priors)), noise_may_vanish=False)
 
     def twin_mode(self, priors: bool, near: np.ndarray | None = None) -> Mode:
@@ -149,7 +175,11 @@ class LinearProblem(Problem):
 
         if suits_compression(self.resolved):
             return linear_mode(self.for_twin(priors), self.compressed)
-        return general_mode(self.description(), self.for_twin(priors))
+        description, layout = self.description(), self.for_twin(priors)
+        if not priors:
+            model = self.model.likelihood_only(self.dataset.basis.noise_columns)
+            description = description._replace(model=model, variables=variables(layout), chosen={})
+        return general_mode(description, layout)
 
 
 class CurveProblem(Problem):

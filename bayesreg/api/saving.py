@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from bayesreg.api.origin import Origin
+from bayesreg.api.saving_noise import finished_from_json, finished_to_json, last_rows_from_json, last_rows_to_json
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import TEXT
-from bayesreg.data.dataset import new_rows
+from bayesreg.data.new_rows import new_rows
 from bayesreg.data.transforms import Moments
 from bayesreg.direct.curve.laplace import Laplace
 from bayesreg.direct.curve.weighted import WeightedDraws
@@ -25,7 +26,7 @@ from bayesreg.errors import ConvergenceError, InputError
 from bayesreg.model.groups import GroupDesign
 from bayesreg.model.linear import Linear
 from bayesreg.model.nonlinear import Nonlinear
-from bayesreg.model.resolution import ColumnUnits, Units
+from bayesreg.model.resolution import ColumnUnits, NoiseUnits, TimeUnits, Units
 from bayesreg.results.diagnostics import Diagnostics
 from bayesreg.results.route import Route
 from bayesreg.storage import models
@@ -96,13 +97,19 @@ def _units_from_json(content: dict[str, Any], designs: Sequence[GroupDesign]) ->
     for design, own in zip(designs, content["column_units"], strict=True):
         require_shapes(**{key: (array, (len(design.columns),)) for key, array in own.items()})
         columns[design.name] = ColumnUnits(**own)
-    return Units(content["response_sd"], columns)
+    noise, time = content.get("noise_units"), content.get("time_units")
+    return Units(content["response_sd"], columns, noise and NoiseUnits(**noise), time and TimeUnits(**time))
 
 
 def _route_to_json(route: Route) -> dict[str, Any]:
     match route:
         case LinearPosterior():
-            return {"type": "linear", "refined": route.form.refined}
+            finished = route.finished()
+            return {
+                "type": "linear",
+                "refined": route.form.refined,
+                "finished": finished and finished_to_json(finished),
+            }
         case Laplace():
             kept = {name: getattr(route, name) for name in ("theta", "widths", "error", "log_normaliser", "notes")}
             return {"type": "laplace", "summary": _summary_to_json(route.linear.form.summary), **kept}
@@ -124,6 +131,8 @@ def _route_from_json(content: dict[str, Any], origin: Origin) -> Route:
     model = origin.resolve()
     size, n_parameters = len(model.names), len(model.parameter_names)
     match content["type"]:
+        case "linear" if model.has_noise_shape:
+            return LinearPosterior.restored(origin.summary, model, finished_from_json(content["finished"], model))
         case "linear":
             refined = content["refined"] and Refined(*content["refined"])
             if refined:
@@ -145,6 +154,18 @@ def _route_from_json(content: dict[str, Any], origin: Origin) -> Route:
     return Sampled(model, values, statistics, Diagnostics(*content["diagnostics"]))
 
 
+def _require_same_noise(model: Linear, basis: FormulaBasis, units: Units) -> None:
+    has_series = {bool(own) for own in (model.correlation, basis.series, units.time)}
+    if (
+        model.sigma_formula != basis.sigma_formula
+        or bool(model.sigma_formula) != bool(units.noise)
+        or len(has_series) > 1
+    ):
+        raise ValueError("its parts disagree on the shape of the noise")
+    if units.noise:
+        require_shapes(**{key: (own, (len(basis.noise_columns),)) for key, own in units.noise._asdict().items()})
+
+
 def _require_consistent(origin: Origin) -> None:
     """The parts of a file must describe one model, and its basis must have all that a prediction needs."""
     model, basis = origin.model, origin.basis
@@ -154,8 +175,10 @@ def _require_consistent(origin: Origin) -> None:
     if isinstance(basis, FormulaBasis):
         if (basis.noise and basis.noise[0]) != (model.row_noise and model.row_noise[0]):
             raise ValueError("its model and its basis disagree on the weights")
-        if basis.noise and basis.kinds[basis.noise[1]] == TEXT:
+        if basis.noise and not basis.noise_is_expression and basis.kinds[basis.noise[1]] == TEXT:
             raise ValueError("its weights are said to be text")
+        if isinstance(model, Linear):
+            _require_same_noise(model, basis, origin.units)
         if isinstance(model, Nonlinear) and set(model.inputs) - set(basis.columns):
             raise ValueError("its curve has a name that is not a parameter, a constant or an input")
         new_rows(basis, {name: np.empty(0) for name in basis.predictors or [basis.response]}, None)
@@ -168,6 +191,10 @@ def write_fit(path: str | os.PathLike[str], origin: Origin, route: Route) -> Non
         "summary": _summary_to_json(origin.summary),
         "response_sd": origin.units.response_sd,
         "column_units": [own._asdict() for own in origin.units.columns.values()],
+        "noise_units": origin.units.noise and origin.units.noise._asdict(),
+        "time_units": origin.units.time and origin.units.time._asdict(),
+        "last_rows": None if origin.last is None else last_rows_to_json(origin.last),
+        "digest": origin.digest,
         "set_aside": origin.set_aside,
         "route": _route_to_json(route),
     }
@@ -185,6 +212,9 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[Origin, Route]:
             model, basis, summary, _units_from_json(content, basis.groups), set_aside=content.get("set_aside", ())
         )
         _require_consistent(origin)
+        origin.digest = content.get("digest", ())
+        if origin.units.time:
+            origin.last = last_rows_from_json(content["last_rows"], origin.resolve())
         return origin, _route_from_json(content["route"], origin)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, ConvergenceError) as error:
         raise InputError(f"{path} is damaged, and holds a posterior that cannot be used: {error}") from None

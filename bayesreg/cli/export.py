@@ -8,6 +8,7 @@ from pyarrow import compute, csv
 
 from bayesreg.api.posterior import Posterior
 from bayesreg.api.prediction import Groups, with_groups
+from bayesreg.data.new_rows import labels_with_series, optional_columns
 from bayesreg.data.sources import require_columns
 from bayesreg.reading.files import open_table
 from bayesreg.reading.options import DataFile, Purpose
@@ -28,7 +29,8 @@ def _as_text(cells: Any) -> Any:
 def write_predictions(posterior: Posterior, file: DataFile, prob: float, groups: Groups, stream: BinaryIO) -> list[str]:
     """The input's cells as they are, then the bands, a chunk at a time. Returns what was set aside."""
     wanted, labels = with_groups(posterior._origin.basis, posterior._route.model, groups).columns_in_use(fitting=False)
-    noise = [value for value in (posterior.model.weights, posterior.model.noise_sd) if isinstance(value, str)]
+    noise = optional_columns(posterior._origin.basis, posterior.model.row_noise)
+    labels = labels_with_series(posterior._origin.basis, wanted, labels)
     table = open_table(file, Purpose(wanted + noise, labels, keeps_empty_rows=True))
     require_columns(wanted, table.names)
     used = list(dict.fromkeys(wanted + [name for name in noise if name in table.names]))

@@ -13,14 +13,17 @@ from bayesreg.errors import InputError, brief, suggestion
 from bayesreg.model import expression
 from bayesreg.model.formula import parse_formula
 from bayesreg.model.linear import Linear
+from bayesreg.model.noise import AR1
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.priors import EVIDENCE, PRIORS
 from bayesreg.reading.options import DataFile
 
 
 def read_value(text: str) -> Any:
-    """A number, a prior such as Normal(0, 2), "evidence" or False. The text is parsed and never run."""
+    """A number, a prior such as Normal(0, 2), "evidence", a formula or False. The text is parsed and never run."""
     words = {"evidence": EVIDENCE, "false": False}
+    if "~" in text:
+        return text
     if text.strip().lower() in words:
         return words[text.strip().lower()]
     word = re.match(r"\s*(?:br\.)?([A-Za-z]\w*)", text)
@@ -28,6 +31,21 @@ def read_value(text: str) -> Any:
         raise InputError(f"{brief(text)} is not a number or a prior. {suggestion(word[1], [*PRIORS, EVIDENCE])}")
     tree = expression.parse(text.replace("br.", ""), PRIORS)
     return expression.constant(tree, {**PRIORS, EVIDENCE: lambda: EVIDENCE})
+
+
+def read_correlation(text: str) -> AR1:
+    """AR1(year, by=lake), in which a column's name may be bare, in backticks or in quotes."""
+
+    def names(node: expression.Node) -> Any:
+        if node.op == "list":
+            return list(map(names, node.args))
+        return node.args[0] if node.is_leaf else node
+
+    tree = expression.parse(text.strip().removeprefix("br."), ["AR1"])
+    keywords = {key: names(value) for key, value in tree.keywords}
+    if tree.op != "AR1" or len(tree.args) != 1 or keywords.keys() - {"by"}:
+        raise InputError(f'--correlation takes "AR1(time)" or "AR1(time, by=series)", but got {brief(text)}.')
+    return AR1(names(tree.args[0]), **keywords)
 
 
 def _split(text: str) -> tuple[str | None, str]:
@@ -83,7 +101,12 @@ model_options = _stacked(
     click.argument("formula"),
     click.option("--coef", multiple=True, metavar="[NAME=]PRIOR", help='Such as "Normal(0, 2)". Flat by default.'),
     click.option("--intercept", metavar="PRIOR", help="The intercept's prior, or False. Flat by default."),
-    click.option("--sigma", metavar="SCALE", help='A number, a prior such as "HalfNormal(1)", or evidence.'),
+    click.option(
+        "--sigma",
+        metavar="SCALE",
+        help='A number, a prior such as "HalfNormal(1)", evidence, or a formula such as "~ x".',
+    ),
+    click.option("--correlation", metavar="AR1(…)", help='Serial errors, such as "AR1(year, by=lake)".'),
     click.option("--group-sd", metavar="SCALE", help='Every sd of the grouped terms; "Flat()" for fixed effects.'),
     click.option(
         "--start",
@@ -99,8 +122,8 @@ model_options = _stacked(
         help='Any parameter by its printed name, such as "g_cor=LKJ(2)"; or evidence, for all sds and correlations.',
     ),
     click.option("--fixed", multiple=True, metavar="NAME=VALUE", help="A constant of a non-linear model."),
-    click.option("--weights", metavar="COLUMN", help="Precision weights."),
-    click.option("--noise-sd", metavar="COLUMN", help="Known noise sds."),
+    click.option("--weights", metavar="COLUMN", help='Precision weights: a column, or an expression such as "1/x**2".'),
+    click.option("--noise-sd", metavar="COLUMN", help="Known noise sds: a column, or an expression."),
     click.option(
         "--missing",
         type=click.Choice(["raise", "drop"]),
@@ -144,13 +167,15 @@ def _is_a_curve(formula: str, priors: Collection[str], columns: Callable[[], Col
     except InputError:
         return "|" not in formula
     in_formula = set(priors) & set(parsed.predictors)
-    return bool(in_formula) and not parsed.groups and not in_formula <= set(columns())
+    return bool(in_formula) and not parsed.groups and not parsed.smooths and not in_formula <= set(columns())
 
 
 def build_model(given: dict[str, Any], columns: Callable[[], Collection[str]]) -> Model:
     """`columns` gives the names in the data, which are read only if they are needed to tell a curve from a line."""
     arguments = {key: given[key] for key in ("weights", "noise_sd", "missing")}
     arguments |= {key: read_value(given[key]) for key in ("sigma", "intercept", "group_sd") if given[key] is not None}
+    if given["correlation"] is not None:
+        arguments["correlation"] = read_correlation(given["correlation"])
     if coef := given["coef"]:
         arguments["coef"] = (
             read_value(coef[0]) if len(coef) == 1 and _split(coef[0])[0] is None else _by_name("--coef", coef)
@@ -167,6 +192,8 @@ def build_model(given: dict[str, Any], columns: Callable[[], Collection[str]]) -
         return Linear(given["formula"], priors=named["prior"] or None, **arguments)
     if {"coef", "intercept", "group_sd"} & arguments.keys():
         raise InputError("--coef, --intercept and --group-sd are for linear models. Use --prior NAME=PRIOR.")
+    if "correlation" in arguments:
+        raise InputError("--correlation is for linear models.")
     return Nonlinear(given["formula"], start=named["start"], priors=named["prior"], fixed=named["fixed"], **arguments)
 
 

@@ -64,6 +64,8 @@ def render_page(outcome: br.Report, given: dict[str, Any], command: Any) -> str:
         "residuals": lambda: br.plot.residuals(posterior),
         "reconciliation": lambda: br.plot.reconciliation(outcome),
     }
+    if posterior._route.model.smooths:
+        drawings["smooths"] = lambda: br.plot.smooths(posterior, prob=prob)[0]
     figures, absent = {}, {}
     for name, draw in drawings.items():
         try:
@@ -80,7 +82,7 @@ def render_page(outcome: br.Report, given: dict[str, Any], command: Any) -> str:
         method=posterior.method,
         words=model_in_words(posterior),
         priors=posterior.priors_in_force(),
-        summary=shortened(summary_cells(posterior.summary(prob), prob), 200),
+        summary=shortened(summary_cells(posterior.summary(prob).drop(posterior._route.model.basis_names), prob), 200),
         notes=posterior.page(prob)[3],
         percent=percent(prob),
         verdict=outcome.verdict,

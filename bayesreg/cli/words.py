@@ -55,12 +55,32 @@ def _grouping(layout: Layout, grouping: Grouping) -> Iterator[str]:
             yield f"The correlation of the {among} {_prior(layout.correlations[covariance.pairs[0]])}."
 
 
+def _noise(posterior: Posterior) -> Iterator[str]:
+    model, layout = posterior.model, posterior._route.model
+    if model.sigma is None:
+        yield f"Each row's noise sd is known, from {model.noise_sd!r}."
+    elif layout.noise_formula:
+        yield "The noise sd changes from row to row. Its log is linear, with the coefficients named log_sigma."
+        yield from (f"{name} {_prior(prior)}." for name, prior in layout.noise_formula.slopes.items())
+    else:
+        yield f"The noise sd, sigma, {_prior(model.sigma)}."
+    if model.weights is not None:
+        yield f"A row's noise variance is divided by its weight, from {model.weights!r}."
+    if layout.serial and isinstance(model, Linear) and model.correlation:
+        within = f" within each {' and '.join(model.correlation.by)}" if model.correlation.by else ""
+        yield (
+            f"Errors that are close in {model.correlation.time} are alike{within}. Their correlation across a gap of "
+            f"{layout.serial.step:.4g} is rho, which {_prior(layout.serial.rho)}."
+        )
+
+
 def model_in_words(posterior: Posterior) -> list[str]:
     model, basis = posterior.model, posterior._origin.basis
     layout = posterior._route.model
     if isinstance(model, Linear):
-        terms = listing(dict.fromkeys(basis.terms), 12)
-        lines = [f"{basis.response} is {f'linear in {terms}' if terms else 'a constant'}, plus normal noise."]
+        plain = [term for term, column in zip(basis.terms, basis.columns) if column not in layout.basis_names]
+        terms, curves = listing(dict.fromkeys(plain), 12), " and some smooth curves" if layout.smooths else ""
+        lines = [f"{basis.response} is {f'linear in {terms}' if terms else 'a constant'}{curves}, plus normal noise."]
         if isinstance(basis, FormulaBasis):
             lines += [f"{offset.label} is added, with no coefficient." for offset in basis.formula.offsets]
         lines += [f"The intercept {_prior(model.intercept)}."] * (model.intercept is not False)
@@ -70,13 +90,12 @@ def model_in_words(posterior: Posterior) -> list[str]:
                 f"{'Any other' if model.named_coefficients else 'Each'} coefficient {_prior(model.other_coefficients)}."
             )
         lines += [line for grouping in layout.groupings for line in _grouping(layout, grouping)]
+        lines += [
+            f"{own.title} is a smooth curve, whose bends have an sd that {_prior(layout.scales[own.sd_name])}."
+            for own in layout.smooths
+        ]
     else:
         lines = [f"{basis.response} follows the curve above, plus normal noise."]
         lines += [f"{name} {_prior(model.prior(name))}." for name in model.parameters]
         lines += [f"{name} {_prior(value)}." for name, value in model.fixed.items()]
-    if model.sigma is None:
-        return [*lines, f"Each row's noise sd is known, from {model.noise_sd!r}."]
-    weighted = [f"A row's noise variance is divided by its weight, from {model.weights!r}."] * (
-        model.weights is not None
-    )
-    return [*lines, f"The noise sd, sigma, {_prior(model.sigma)}.", *weighted]
+    return [*lines, *_noise(posterior)]

@@ -97,6 +97,9 @@ class ArrayBasis:
     response: str = "y"
     groups = ()
     notes = ()
+    smooths = ()
+    straight_columns = ()
+    noise_columns = ()
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

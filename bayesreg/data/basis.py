@@ -10,15 +10,18 @@ import pandas as pd
 
 from bayesreg.data import transforms
 from bayesreg.data.coding import Coding, Evaluated, Product, coding, column_names, fill_columns, full_rank_pieces
-from bayesreg.data.columns import DATE, TEXT, Columns, Labels, as_labels, combined, level_key, read_columns, rows_in_use
-from bayesreg.data.rows import GroupRows, Rows, precision_weights
+from bayesreg.data.columns import DATE, TEXT, Columns, Labels, combined, read_columns, rows_in_use
+from bayesreg.data.evaluation import Evaluator
+from bayesreg.data.row_noise import noise_tree
+from bayesreg.data.rows import GroupRows, Rows, SeriesRows, precision_weights
+from bayesreg.data.smooths import Spline, fill_smooth, smooth_designs
 from bayesreg.errors import InputError, listing, locate
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
-from bayesreg.model.factors import MAX_COLUMNS, TRANSFORMS, Factor, Term, options
-from bayesreg.model.formula import Formula, curve_formula, parse_formula
-from bayesreg.model.functions import NUMPY
+from bayesreg.model.factors import MAX_COLUMNS, Factor, Term, options
+from bayesreg.model.formula import Formula, curve_formula, parse_formula, parse_noise_terms
 from bayesreg.model.groups import GroupDesign, GroupTerm, by_factor, group_designs
+from bayesreg.model.smooths import SmoothDesign
 from bayesreg.names import quote
 
 # No formula can name this column, since names lose the spaces at their ends.
@@ -29,7 +32,8 @@ ROW_NOISE = " noise"
 class FormulaBasis:
     """Builds design matrices. A non-linear model's has its `inputs` as columns, and no terms.
 
-    `others` is what `.` stood for; `kinds` is by column, `levels` by factor and `states` by transform.
+    `others` is what `.` stood for; `kinds` is by column, `levels` by factor and `states` by transform or smooth.
+    `noise` is "weights" or "noise_sd" with its text, and `series` is the column of times and then those of `by`.
     """
 
     text: str
@@ -41,12 +45,17 @@ class FormulaBasis:
     kinds: dict[str, Any] = field(default_factory=dict)
     levels: dict[str, list[Any]] = field(default_factory=dict)
     states: dict[str, dict[str, Any]] = field(default_factory=dict)
+    noise_is_expression: bool = False
+    sigma_formula: str | None = None
+    series: list[str] | None = None
 
     @cached_property
     def formula(self) -> Formula:
         if self.inputs is not None:
             return curve_formula(self.text, tuple(self.inputs))
         formula = parse_formula(self.text, None if self.others is None else tuple(self.others))
+        if self.sigma_formula:
+            formula = replace(formula, noise_terms=parse_noise_terms(self.sigma_formula))
         if not self.pi_is_column:
             return formula
 
@@ -74,12 +83,30 @@ class FormulaBasis:
     def notes(self) -> list[str]:
         """The units of the dates that no transform gives a unit."""
         dated = {name for name, kind in self.kinds.items() if kind == DATE}
-        bare = [f.label for f in self.formula.factors if dated and dated & _outside_units(f.node)]
+        formula = self.formula
+        hidden = {smooth.straight_part for smooth in formula.smooths}
+        printed = replace(formula, smooths=()).factors if dated else []
+        bare = [f.label for f in printed if f not in hidden and dated & _outside_units(f.node)]
         return [f"In {listing(bare)}, dates count days since 1970-01-01."] if bare else []
+
+    @cached_property
+    def noise_tree(self) -> Node | None:
+        """Of the weights or noise sds."""
+        if self.noise is None:
+            return None
+        return noise_tree(self.noise[1], () if self.noise_is_expression else self.noise[1:])
+
+    @property
+    def weight_columns(self) -> list[str]:
+        """Those that the weights or noise sds are made from."""
+        return expression.names_in(self.noise_tree) if self.noise_tree else []
 
     def _uses(self, fitting: bool) -> tuple[list[str], list[str]]:
         values, labelled = self.formula.uses[fitting]
-        return values + self.noise[1:] if self.noise and fitting else values, labelled
+        if not fitting:
+            return values, labelled
+        series = self.series or []
+        return values + self.weight_columns + series[:1], labelled + series[1:]
 
     def columns_in_use(self, fitting: bool) -> tuple[list[str], list[str]]:
         """The columns to read, and those of them that a file must leave as text."""
@@ -90,80 +117,22 @@ class FormulaBasis:
     def read(self, frame: pd.DataFrame, drop_missing: bool, fitting: bool = True) -> Columns:
         values, labelled = self._uses(fitting)
         columns = read_columns(frame, {name: self.kinds.get(name) for name in values}, labelled)
-        weights = self.noise[1] if fitting and self.noise and self.noise[0] == "weights" else None
-        return rows_in_use(columns, drop_missing, weights)
+        if not fitting or not self.noise_tree or (self.noise or [])[0] != "weights":
+            return rows_in_use(columns, drop_missing)
+        if self.noise_tree.op == "name":
+            return rows_in_use(columns, drop_missing, self.noise_tree.args[0])
+        columns = rows_in_use(columns, drop_missing)
+        has_weight = self.numbers(self.noise_tree, columns) != 0
+        return columns if has_weight.all() else columns.take(has_weight)
 
     def is_category(self, factor: Factor) -> bool:
         return factor.node.op == "C" or (factor.node.op == "name" and self.kinds[factor.node.args[0]] == TEXT)
 
     def labels(self, factor: Factor, columns: Columns) -> Labels:
-        node = factor.node.args[0] if factor.node.op == "C" else factor.node
-        if node.op == "name":
-            return columns.labels[node.args[0]]
-        values = self.numbers(node, columns)
-        return as_labels(values.astype(bool) if node.is_truth_value else values, factor.label)
+        return Evaluator(columns, self.states).labels(factor)
 
     def numbers(self, node: Node, columns: Columns) -> np.ndarray:
-        """The value of a part of a factor that must be one column of finite numbers."""
-        values = self._evaluate(node, columns)
-        if isinstance(values, dict):
-            raise InputError(f"{expression.render(node)} gives several columns, so it must be a term of its own.")
-        return values
-
-    def _evaluate(self, node: Node, columns: Columns) -> Any:
-        if node.op == "name":
-            values = columns.values[node.args[0]]
-            if isinstance(values, Labels):
-                raise InputError(f"Column {node.args[0]!r} must hold numbers, and has {listing(values.levels, 3)}.")
-            return values
-        if node.op == "C":
-            raise InputError(f"{expression.render(node)} must be a factor of its own, outside any function.")
-        with np.errstate(all="ignore"):
-            result = self._call(node, columns)
-        for values in result.values() if isinstance(result, dict) else [result]:
-            if not np.isfinite(values).all():
-                bad = np.flatnonzero(~np.isfinite(values))
-                raise InputError(
-                    f"{expression.render(node)} is {values[bad[0]]} in {locate(columns.index, bad)}. "
-                    "Remove those rows, or use a transform that is defined there."
-                )
-        return result
-
-    def _call(self, node: Node, columns: Columns) -> Any:
-        if node.op in TRANSFORMS:
-            text, x = expression.render(node), self.numbers(node.args[0], columns)
-            return transforms.explained(text, partial(transforms.apply, node.op, options(node), self.states[text], x))
-        values: dict[str, Any] = {}
-        result = expression.evaluate(self._arithmetic(node, columns, values), values)
-        return np.broadcast_to(result, len(columns.index))
-
-    def _arithmetic(self, node: Node, columns: Columns, values: dict[str, Any]) -> Node:
-        """The tree with its columns, transforms and tests of text replaced by names of `values`."""
-        if node.op in ("equal", "not_equal") and (texts := [a for a in node.args if self._is_text(a, columns)]):
-            sides = [self._as_text(arg, columns) for arg in node.args]
-            values[key := f"{len(values)} {texts[0]}"] = NUMPY[node.op](*sides).astype(float)
-        elif node.is_arithmetic:
-            return node._replace(args=tuple(self._arithmetic(arg, columns, values) for arg in node.args))
-        elif node.op == "pi" or (node.op == "literal" and isinstance(node.args[0], int | float)):
-            return node
-        elif node.op == "literal":
-            raise InputError(f"{node.args[0]!r} is not a number. Put a column's name in backticks.")
-        else:
-            values[key := str(len(values))] = self.numbers(node, columns)
-        return expression.name(key)
-
-    @staticmethod
-    def _is_text(node: Node, columns: Columns) -> bool:
-        leaf = columns.values[node.args[0]] if node.op == "name" else node.args[0] if node.is_leaf else None
-        return isinstance(leaf, Labels | str)
-
-    def _as_text(self, node: Node, columns: Columns) -> Any:
-        if node.op == "literal":
-            return np.array(level_key(node.args[0]))
-        if not self._is_text(node, columns):
-            raise InputError(f"{expression.render(node)} holds numbers or dates, and is compared with text.")
-        labels = columns.labels[node.args[0]]
-        return np.array([level_key(level) for level in labels.levels], dtype=str)[labels.codes]
+        return Evaluator(columns, self.states).numbers(node)
 
     def _coding(self, factor: Factor, reduced: bool) -> Coding:
         if factor.label in self.levels:
@@ -211,13 +180,42 @@ class FormulaBasis:
         return {group: self._products_of(group.terms, group.intercept) for group in self.formula.groups}
 
     @cached_property
+    def _noise_products(self) -> list[Product]:
+        return self._products_of(self.formula.noise_terms, intercept=True)
+
+    @cached_property
+    def noise_columns(self) -> tuple[str, ...]:
+        return column_names(self._noise_products)
+
+    @cached_property
+    def smooths(self) -> tuple[SmoothDesign, ...]:
+        start = sum(product.width for product in self._products)
+        return smooth_designs(self.formula.smooths, self.states, self.levels, start)
+
+    @cached_property
+    def _splines(self) -> dict[str, Spline]:
+        return {smooth.label: Spline(smooth, self.states[smooth.label]) for smooth in self.formula.smooths}
+
+    @cached_property
     def columns(self) -> tuple[str, ...]:
-        return column_names(self._products) if self.inputs is None else tuple(self.inputs)
+        if self.inputs is not None:
+            return tuple(self.inputs)
+        return (*column_names(self._products), *(name for smooth in self.smooths for name in smooth.column_names))
 
     @cached_property
     def terms(self) -> tuple[str, ...]:
         """The term that each column comes from."""
-        return tuple(product.term for product in self._products for _ in range(product.width))
+        plain = (product.term for product in self._products for _ in range(product.width))
+        return (*plain, *(own.smooth.name for own in self.smooths for _ in range(own.size)))
+
+    def columns_with(self, factor: Factor) -> list[int]:
+        """The positions of the plain columns that have this factor."""
+        products = [product for product in self._products for _ in range(product.width)]
+        return [at for at, product in enumerate(products) if any(own.label == factor.label for own, _ in product.parts)]
+
+    @cached_property
+    def straight_columns(self) -> tuple[int, ...]:
+        return tuple(at for smooth in self.formula.smooths for at in self.columns_with(smooth.straight_part))
 
     @cached_property
     def groups(self) -> tuple[GroupDesign, ...]:
@@ -246,25 +244,59 @@ class FormulaBasis:
             )
         return found
 
+    def smooth_alone(self, design: SmoothDesign, x: np.ndarray) -> np.ndarray:
+        """A design that is zero but for one smooth's own columns, straight and curved, at these values of its x.
+
+        It is in the design's level of `by`, or where a numeric `by` is 1. It may be off by a constant.
+        """
+        smooth, X, start = design.smooth, np.zeros((len(x), len(self.columns)), order="F"), 0
+        lines = [] if smooth.period else [smooth.x.node, smooth.straight_part.node]
+        by = 1.0 if design.level is None else design.level
+        for product in self._products:
+            factors = [factor for factor, _ in product.parts]
+            evaluated: dict[str, Evaluated] = {own.label: x for own in factors if own.node in lines}
+            of_by = {own.label: np.full(len(x), by) for own in factors if smooth.by and own.label == smooth.by.label}
+            if evaluated and len(evaluated | of_by) == len(factors):
+                fill_columns(X[:, start : start + product.width], [product], evaluated | of_by, self.levels)
+            start += product.width
+        self._splines[smooth.label].fill(X[:, design.span], self._splines[smooth.label].scaled(x))
+        return X
+
+    def series_rows(self, columns: Columns) -> SeriesRows:
+        time, *by = self.series or []
+        times = self.numbers(expression.name(time), columns)
+        labels = combined([columns.labels[name] for name in by]) if by else Labels(np.zeros(len(times), int), [0])
+        return SeriesRows(times, labels)
+
     def rows(self, columns: Columns, fitting: bool = True, unseen_hint: str = "") -> Rows:
-        """The design of these columns; with the response and the weights if `fitting`."""
-        n = len(columns.index)
-        X = np.empty((n, len(self.columns)), order="F")
+        """The design of these columns; with the response, the weights and the series if `fitting`."""
+        n, formula, evaluator = len(columns.index), self.formula, Evaluator(columns, self.states)
         evaluated = {
-            f.label: self._codes(f, columns, unseen_hint) if f.label in self.levels else self._evaluate(f.node, columns)
-            for f in self.formula.factors
-            if f not in self.formula.offsets
+            f.label: self._codes(f, columns, unseen_hint) if f.label in self.levels else evaluator.evaluate(f.node)
+            for f in formula.factors
+            if f not in formula.offsets
         }
+        y = evaluator.numbers(formula.response.node) if fitting else np.broadcast_to(0.0, n)
+        X, groups = np.empty((n, len(self.columns)), order="F"), self._group_rows(columns, evaluated)
+        rows = Rows(X, y, groups=groups, index=columns.index, kept=columns.kept)
         fill_columns(X, self._products, evaluated, self.levels)
-        y = self.numbers(self.formula.response.node, columns) if fitting else np.broadcast_to(0.0, n)
-        weights = given_noise = offset = None
-        if self.noise and fitting:
-            given_noise = columns.values[self.noise[1]]
-            weights = precision_weights(self.noise[0], given_noise, columns.index)
-        if self.formula.offsets:
-            offset = np.sum([self.numbers(factor.node, columns) for factor in self.formula.offsets], axis=0)
-        groups = self._group_rows(columns, evaluated)
-        return Rows(X, y, weights, groups, columns.index, columns.kept, given_noise, offset)
+        rows.smooths = {
+            own.sd_name: fill_smooth(
+                X, own, self._splines[own.smooth.label], evaluated, columns.index if fitting else None
+            )
+            for own in self.smooths
+        }
+        if self.noise and self.noise_tree and fitting:
+            rows.given_noise = evaluator.numbers(self.noise_tree)
+            rows.weights = precision_weights(self.noise[0], rows.given_noise, columns.index)
+        if formula.offsets:
+            rows.offset = np.sum([evaluator.numbers(factor.node) for factor in formula.offsets], axis=0)
+        if self.sigma_formula:
+            rows.noise_columns = np.empty((n, len(self.noise_columns)), order="F")
+            fill_columns(rows.noise_columns, self._noise_products, evaluated, self.levels)
+        if self.series and fitting:
+            rows.series = self.series_rows(columns)
+        return rows
 
 
 def _outside_units(node: Node) -> set[str]:

@@ -157,6 +157,11 @@ def _days(values: Any) -> np.ndarray:
     return np.asarray(values) / np.timedelta64(1, "D")
 
 
+def as_dates(days: Any) -> Any:
+    """Days since 1970 as timestamps, to the millisecond."""
+    return pd.to_datetime(np.rint(days * 86_400e3), unit="ms")
+
+
 def _truth_values(column: pd.Series, name: str) -> np.ndarray:
     values = as_values(column, name, NUMBER)[1]
     if (odd := np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values))).size:

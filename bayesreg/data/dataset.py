@@ -1,25 +1,25 @@
 """A model's data, opened: its basis, and its rows whole or in chunks."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayesreg.data.arrays import ArrayBasis, array_rows
 from bayesreg.data.basis import ROW_NOISE, FormulaBasis
-from bayesreg.data.columns import NUMBER, TEXT, TRUTH, as_values
-from bayesreg.data.curves import curve_basis, inputs_of
+from bayesreg.data.columns import NUMBER, TEXT, TRUTH
+from bayesreg.data.curves import curve_basis
 from bayesreg.data.learning import NO_ROWS, Learner
-from bayesreg.data.rows import Rows, one_for_each_row, precision_weights, row_labels
+from bayesreg.data.row_noise import possible_columns
+from bayesreg.data.rows import Rows, one_for_each_row, row_labels
 from bayesreg.data.sources import (
     Chunks,
     InMemory,
     Source,
     is_file,
-    is_frame,
     open_source,
     require_columns,
     slices,
@@ -37,6 +37,7 @@ type Model = Linear | Nonlinear
 type Basis = FormulaBasis | ArrayBasis
 
 _CELLS_AT_ONCE = 100_000_000
+_GATHERED = "Noise that changes or correlates cannot be streamed, so all the chunks were gathered in memory."
 _ONE_PASS_HINT = (
     " An iterator can be read only once, so the levels came from its first chunk. "
     "List them in the formula, as in C(g, levels=['a', 'b'])."
@@ -47,6 +48,7 @@ class Dataset:
     """`held` is what a fit keeps in order to find its rows again: a reference, and None for chunks."""
 
     file: Table | None = None
+    was_gathered = False
 
     def __init__(self, basis: Basis, rows: Rows, held: Any) -> None:
         self.basis, self.rows, self.held = basis, rows, held
@@ -59,7 +61,7 @@ class Dataset:
     @property
     def notes(self) -> list[str]:
         """What was set aside from a file, once its rows have been read."""
-        return [] if self.file is None else self.file.notes
+        return [*(self.file.notes if self.file else []), *([_GATHERED] if self.was_gathered else [])]
 
     @property
     def spells_labels(self) -> bool:
@@ -112,7 +114,10 @@ class TableDataset(Dataset):
 
     @property
     def frame(self) -> pd.DataFrame:
-        kept, frame = self.rows.kept, self.source.whole(self.names)[self.basis.predictors]
+        return self.columns_of(self.basis.predictors)
+
+    def columns_of(self, names: list[str]) -> pd.DataFrame:
+        kept, frame = self.rows.kept, self.source.whole(self.names)[names]
         return frame if kept is None else frame[kept]
 
 
@@ -122,7 +127,8 @@ def _if_not_a_column(basis: FormulaBasis, name: str) -> str:
         if name == "evidence":
             return one_number_for_all(basis.noise[0], repr(name))
         return one_number_for_all(basis.noise[0], name) if re.fullmatch(r"[\d.]+(e[+-]?\d+)?", name) else ""
-    if basis.kinds or name in expression.names_in(basis.formula.response.node):
+    is_of_noise = name in (*basis.weight_columns, *(basis.series or []))
+    if basis.kinds or is_of_noise or name in expression.names_in(basis.formula.response.node):
         return ""
     if basis.inputs is not None:
         return f"If it is a parameter, give it a start: start={{{name!r}: 1}}, or --start {name}=1."
@@ -135,13 +141,17 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
     wanted, labels = basis.columns_in_use(fitting=True)
     nodes = (node for f in [formula.response, *formula.factors] for node in expression.walk(f.node))
     has_pi = basis.inputs is None and "pi" in basis.text and any(node.op == "pi" for node in nodes)
-    groups = [name for name in formula.group_columns if name not in formula.verbatim]
-    source = open_source(data, Purpose([*wanted, "pi"] if has_pi else wanted, labels, groups, formula.has_dot))
+    groups = [name for name in (*formula.group_columns, *(basis.series or [])[1:]) if name not in formula.verbatim]
+    wanted += ["pi"] if has_pi else []
+    wanted += possible_columns(basis.noise[1]) if basis.noise else []
+    source = open_source(data, Purpose(wanted, labels, groups, formula.has_dot))
+    if basis.noise and not basis.kinds and basis.noise[1] not in (*source.names, ROW_NOISE):
+        basis = replace(basis, noise_is_expression=True)
     if not basis.kinds and (formula.has_dot or (has_pi and "pi" in source.names)):
         spoken_for = [name for f in (formula.response, *formula.offsets) for name in expression.names_in(f.node)]
         taken = {*spoken_for, *formula.group_columns, *(basis.noise or [])[1:]}
         others = [name for name in source.names if name not in taken] if formula.has_dot else None
-        basis = FormulaBasis(basis.text, basis.intercept, others, None, basis.noise, "pi" in source.names)
+        basis = replace(basis, others=others, pi_is_column="pi" in source.names)
     needed = [name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE]
     require_columns(needed, source.names, also, partial(_if_not_a_column, basis))
     return basis, source
@@ -149,6 +159,7 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
 
 def _truth_columns(basis: FormulaBasis) -> list[str]:
     trees = [factor.node for factor in (basis.formula.response, *basis.formula.factors)]
+    trees += [basis.noise_tree] if basis.noise_tree else []
     if basis.inputs is not None:
         trees.append(right_side(basis.text))
     columns = set(basis.columns_in_use(fitting=True)[0])
@@ -173,7 +184,8 @@ def open_dataset(
         also = [*model.parameters, *model.fixed]
     else:
         has_level = model.intercept is not False or model.group_sd == FLAT
-        basis = known or FormulaBasis(str(model.formula), has_level)
+        series = [model.correlation.time, *model.correlation.by] if model.correlation else None
+        basis = known or FormulaBasis(str(model.formula), has_level, sigma_formula=model.sigma_formula, series=series)
     if noise and known is None:
         basis.noise = [noise[0], noise[1] if isinstance(noise[1], str) else ROW_NOISE]
     basis, source = _open_table(basis, data, also)
@@ -181,9 +193,10 @@ def open_dataset(
     if known is None:
         response = basis.formula.response
         plain = [factor.node.args[0] for factor in (response, *basis.formula.offsets) if factor.node.op == "name"]
-        numeric = (basis.noise or [])[1:] + plain
+        numeric = plain + (basis.weight_columns if basis.noise_tree and basis.noise_tree.op == "name" else [])
         basis.kinds = dict.fromkeys(numeric, NUMBER) | dict.fromkeys(_truth_columns(basis), TRUTH)
-    if in_memory and source.n_rows is None:
+    cannot_stream = source.n_rows is None and isinstance(model, Linear) and model.has_noise_shape
+    if (in_memory or cannot_stream) and source.n_rows is None:
         held = source.whole([name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE])
         source = InMemory(held)
     elif is_file(data) and source.n_rows is not None:
@@ -194,47 +207,7 @@ def open_dataset(
         values = one_for_each_row(noise[0], noise[1], source.n_rows, labels)
         source = InMemory(source.whole(source.names).assign(**{basis.noise[1]: values}))
     dataset = TableDataset(basis, source, file, drop_missing, known is None, held)
+    dataset.was_gathered = cannot_stream and file is None
     if basis.inputs and (texts := [name for name in basis.inputs if basis.kinds[name] == TEXT]):
         raise InputError(f"Column {texts[0]!r} holds text, and a non-linear model's inputs must be numbers.")
     return dataset
-
-
-def new_frame(basis: Basis, new: Any, optional: Sequence[str] = ()) -> pd.DataFrame:
-    """New data as a frame with the predictors, and with those `optional` columns that it has."""
-    if isinstance(basis, ArrayBasis):
-        matrix, index = basis.matrix(new)
-        return pd.DataFrame(matrix, index, basis.predictors, copy=False)
-    wanted, labels = basis.columns_in_use(fitting=False)
-    if len(wanted) == 1 and isinstance(new, pd.Series | np.ndarray) and new.ndim == 1:
-        new = {wanted[0]: new}
-    if basis.inputs is not None and not is_frame(new) and not is_file(new):
-        by_input = isinstance(new, tuple) and len(basis.inputs) > 1
-        new = pd.DataFrame(
-            *inputs_of(np.transpose(new) if by_input else [new] if np.isscalar(new) else new, basis.inputs)
-        )
-    source = open_source(new, Purpose([*wanted, *optional], labels, keeps_empty_rows=True))
-    typical = "To predict for a typical group, pass groups=False (--no-groups)."
-    require_columns(wanted, source.names, (), lambda name: typical if name in basis.formula.group_columns else "")
-    return source.whole(wanted + [name for name in optional if name in source.names and name not in wanted])
-
-
-def new_rows(basis: Basis, new: Any, noise: tuple[str, Any] | None) -> tuple[Rows, pd.Index]:
-    """The complete rows to predict, and the index of all. `noise` is a role with values or a column's name."""
-    if isinstance(basis, ArrayBasis):
-        (rows, index), frame = basis.new_rows(new), pd.DataFrame()
-    else:
-        frame = new_frame(basis, new, [noise[1]] if noise and isinstance(noise[1], str) else [])
-        rows, index = (
-            basis.rows(basis.read(frame, drop_missing=True, fitting=False), fitting=False),
-            frame.index,
-        )
-    if noise and (not isinstance(noise[1], str) or noise[1] in frame):
-        role, values = noise
-        values = as_values(frame[values], values, NUMBER)[1] if isinstance(values, str) else values
-        values = one_for_each_row(role, values, len(index), row_labels(new))
-        values = values if rows.kept is None else values[rows.kept]
-        # A weight of zero leaves an observation's variance infinite, so like a missing one it gets no band.
-        known = ~np.isnan(values) & ((values != 0) | (role == "noise_sd"))
-        rows.weights = np.full(len(values), np.nan)
-        rows.weights[known] = precision_weights(role, values[known], rows.labels[known])
-    return rows, pd.RangeIndex(len(index)) if is_file(new) else index

@@ -1,5 +1,6 @@
 """Learns a formula's levels, centres and knots. One chunk or a thousand go through the same code."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,10 +10,13 @@ import pandas as pd
 from bayesreg.data import transforms
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import Columns, Labels, level_key, settled, sorted_levels
+from bayesreg.data.smooths import learn_smooth
 from bayesreg.data.sources import Source
 from bayesreg.errors import InputError
 from bayesreg.model import expression
 from bayesreg.model.factors import TRANSFORMS, Factor, options
+from bayesreg.model.groups import require_within_limit
+from bayesreg.model.smooths import Smooth
 
 NO_ROWS = "The data has no rows to fit: it is empty, or every row has a missing value or a weight of zero."
 
@@ -50,6 +54,12 @@ class Learner:
 
     def learn(self) -> None:
         formula = self.basis.formula
+        for smooth in formula.smooths:
+            if smooth.knots is None and not self.source.rereadable:
+                raise InputError(
+                    f"The knots of {smooth.label} depend on all the rows, and an iterator can be read only once. Give "
+                    "their range, as in s(x, knots=[0, 9]); or pass a list, a path or a Dask frame."
+                )
         for factor in [formula.response, *formula.factors]:
             if factor.node.op != "name":
                 # In reverse, so that a transform inside another is learned before it.
@@ -57,6 +67,10 @@ class Learner:
                     if node.op in TRANSFORMS and node.op != "C":
                         self._learn_transform(node)
         self._learn_levels([factor for factor in formula.factors if self.basis.is_category(factor)])
+        n_curves = sum(len(self.basis.levels.get(own.by.label, [None])) if own.by else 1 for own in formula.smooths)
+        require_within_limit(n_curves)
+        for smooth in formula.smooths:
+            self._learn_smooth(smooth, n_curves)
 
     def _scan(self, work: Callable[[Columns], Any], merge: Callable[[Any, Any], Any]) -> Any:
         if self.source.n_rows is not None or not self.source.rereadable:
@@ -66,6 +80,18 @@ class Learner:
         if result is None:
             raise InputError(NO_ROWS)
         return result
+
+    def _scan_of(self, node: expression.Node) -> transforms.Scan:
+        return lambda work, merge: self._scan(lambda columns: work(self.basis.numbers(node, columns)), merge)
+
+    def _learn_smooth(self, smooth: Smooth, n_curves: int) -> None:
+        state = transforms.explained(
+            smooth.label, partial(learn_smooth, smooth, self._scan_of(smooth.x.node), n_curves)
+        )
+        if smooth.by and not self.basis.is_category(smooth.by):
+            moments = self._scan_of(smooth.by.node)(transforms.Moments.of, transforms.Moments.merge)
+            state["unit"] = math.hypot(moments.mean, math.sqrt(moments.squares / moments.n)) or 1.0
+        self.basis.states[smooth.label] = state
 
     def _learn_transform(self, node: expression.Node) -> None:
         text, basis = expression.render(node), self.basis
@@ -77,7 +103,7 @@ class Learner:
                     "in the formula, as in scale(x, center=10, scale=2), poly(x, 3, raw=True) or bs(x, "
                     "knots=[3, 5], lower_bound=0, upper_bound=9); or pass a list, a path or a Dask frame."
                 )
-            return self._scan(lambda columns: work(basis.numbers(node.args[0], columns)), merge)
+            return self._scan_of(node.args[0])(work, merge)
 
         if text not in basis.states:
             basis.states[text] = transforms.explained(text, partial(transforms.learn, node.op, options(node), scan))

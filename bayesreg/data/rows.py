@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data.columns import Labels
+from bayesreg.data.smooths import Beyond
 from bayesreg.errors import InputError, locate
 from bayesreg.model.noise import RowValues
 
@@ -26,12 +27,39 @@ class GroupRows(NamedTuple):
         return GroupRows(self.labels.take(rows), self.Z[rows], self.has_intercept)
 
 
+class SeriesRows(NamedTuple):
+    """Each row's time, and the series that it belongs to."""
+
+    times: np.ndarray
+    labels: Labels
+
+    def take(self, rows: Any) -> "SeriesRows":
+        return SeriesRows(self.times[rows], self.labels.take(rows))
+
+
+class Preceding(NamedTuple):
+    """New row i comes `steps[i]` after row `positions[i]` of `last`, or infinitely many if it follows no fitted row."""
+
+    last: "Rows"
+    positions: np.ndarray
+    steps: np.ndarray
+
+    @property
+    def rows(self) -> "Rows":
+        return self.last.take(self.positions)
+
+    def take(self, rows: Any) -> "Preceding":
+        return Preceding(self.last, self.positions[rows], self.steps[rows])
+
+
 @dataclass(slots=True)
 class Rows:
     """`X` has no intercept column. `kept` marks these rows among the input's, if some were left out.
 
     `weights` are precisions. `given_noise` holds the user's own weights or noise sds, from which they were made.
-    In rows to predict, a factor that is absent from `groups` has its effects at zero.
+    In rows to predict, a factor that is absent from `groups` has its effects at zero. `noise_columns` is the design
+    of a formula for σ, without its intercept. `smooths` has an entry under each smooth's sd, which is None if no row
+    lies beyond its knots.
     """
 
     X: np.ndarray
@@ -42,6 +70,10 @@ class Rows:
     kept: np.ndarray | None = None
     given_noise: np.ndarray | None = None
     offset: np.ndarray | None = None
+    smooths: Mapping[str, Beyond | None] = field(default_factory=dict)
+    noise_columns: np.ndarray | None = None
+    series: SeriesRows | None = None
+    preceding: Preceding | None = None
     # Arrays are checked for NaN only if their cross-products are not finite, which saves a pass.
     check_finite: Callable[[], Any] | None = None
 
@@ -56,13 +88,20 @@ class Rows:
     def labels(self) -> pd.Index:
         return pd.RangeIndex(len(self.X)) if self.index is None else self.index
 
+    def weights_or(self, others: np.ndarray | None) -> np.ndarray | None:
+        """The weights, with `others` in place of any that are unknown."""
+        if self.weights is None:
+            return others
+        return np.where(np.isnan(self.weights), 1.0 if others is None else others, self.weights)
+
     def coded_by(self, levels: Mapping[str, Any]) -> "Rows":
         """With each row's groups as positions among a fit's levels, or −1, so that blocks need not look them up."""
         groups = {
             name: own._replace(labels=Labels(own.labels.codes_among(levels[name]), levels[name]))
             for name, own in self.groups.items()
         }
-        return replace(self, groups=groups) if groups else self
+        preceding = self.preceding and self.preceding._replace(last=self.preceding.last.coded_by(levels))
+        return replace(self, groups=groups, preceding=preceding) if groups else self
 
     def take(self, rows: Any) -> "Rows":
         return replace(
@@ -75,6 +114,10 @@ class Rows:
             kept=None,
             given_noise=None if self.given_noise is None else self.given_noise[rows],
             offset=None if self.offset is None else self.offset[rows],
+            smooths={name: own and own.take(rows) for name, own in self.smooths.items()},
+            noise_columns=None if self.noise_columns is None else self.noise_columns[rows],
+            series=self.series and self.series.take(rows),
+            preceding=self.preceding and self.preceding.take(rows),
         )
 
 

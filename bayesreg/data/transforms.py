@@ -88,7 +88,13 @@ class _Run(NamedTuple):
 
     @classmethod
     def of(cls, above: float, upper: float, x: np.ndarray) -> "_Run":
-        return cls(*np.unique(x[(x > above) & (x <= upper)], return_counts=True), False)
+        ordered = np.sort(x)
+        ordered = ordered[slice(*np.searchsorted(ordered, [above, upper], side="right"))]
+        is_last = np.ones(len(ordered), bool)
+        np.not_equal(ordered[:-1], ordered[1:], out=is_last[:-1])
+        if is_last.all():
+            return cls(ordered, np.broadcast_to(1, len(ordered)), False)
+        return cls(ordered[is_last], np.diff(np.flatnonzero(is_last), prepend=-1), False)
 
     def merge(self, other: "_Run") -> "_Run":
         values = np.concatenate([self.values, other.values])
@@ -100,29 +106,35 @@ class _Run(NamedTuple):
         return _Run(values[starts[:_DISTINCT_AT_ONCE]], totals[:_DISTINCT_AT_ONCE].copy(), cut)
 
 
-def _quantiles(scan: Scan, inner: int, lower: float, upper: float, of_distinct: bool) -> list[float]:
-    """Evenly spaced quantiles, exactly, in bounded memory: a sweep to count, and one to pick."""
+class Distinct:
+    """The values between two bounds. Quantiles are exact, in bounded memory: a sweep to count, and one to pick."""
 
-    def sweep() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        above, more = np.nextafter(lower, -np.inf), True
-        while more:
-            run = first if above < lower else scan(partial(_Run.of, above, upper), _Run.merge)
-            yield run.values, np.cumsum(np.ones_like(run.counts) if of_distinct else run.counts)
-            above, more = run.values[-1], run.cut
+    def __init__(self, scan: Scan, lower: float = -np.inf, upper: float = np.inf) -> None:
+        self.scan, self.upper = scan, upper
+        self.first = scan(partial(_Run.of, np.nextafter(lower, -np.inf), upper), _Run.merge)
+        if not len(self.first.values):
+            raise ValueError("no value lies within its bounds")
+        self.n, self.n_distinct = map(
+            int, np.sum([(run.counts.sum(), len(run.values)) for run in self._runs()], axis=0)
+        )
 
-    if inner <= 0:
-        return []
-    first = scan(partial(_Run.of, np.nextafter(lower, -np.inf), upper), _Run.merge)
-    if not len(first.values):
-        raise ValueError("no value lies within its bounds")
-    ranks = np.linspace(0, 1, inner + 2)[1:-1] * (sum(int(totals[-1]) for _, totals in sweep()) - 1)
-    wanted = np.stack([np.floor(ranks), np.ceil(ranks)])
-    found = np.empty_like(wanted)
-    for values, totals in sweep():
-        here = (wanted >= 0) & (wanted < totals[-1])
-        found[here] = values[np.searchsorted(totals, wanted[here], side="right")]
-        wanted -= totals[-1]
-    return (found[0] + (found[1] - found[0]) * (ranks % 1)).tolist()
+    def _runs(self) -> Iterator[_Run]:
+        yield (run := self.first)
+        while run.cut:
+            yield (run := self.scan(partial(_Run.of, run.values[-1], self.upper), _Run.merge))
+
+    def quantiles(self, probs: np.ndarray, of_distinct: bool) -> list[float]:
+        ranks = probs * ((self.n_distinct if of_distinct else self.n) - 1)
+        wanted = np.stack([np.floor(ranks), np.ceil(ranks)]).astype(int)
+        found = np.empty(wanted.shape)
+        for values, counts, _ in self._runs():
+            total = len(values) if of_distinct else counts.sum()
+            here = (wanted >= 0) & (wanted < total)
+            found[here] = values[
+                wanted[here] if of_distinct else np.searchsorted(counts.cumsum(), wanted[here], "right")
+            ]
+            wanted -= total
+        return (found[0] + (found[1] - found[0]) * (ranks % 1)).tolist()
 
 
 def _extent(x: np.ndarray) -> np.ndarray:
@@ -145,7 +157,8 @@ def _learn_spline(op: str, given: dict[str, Any], scan: Scan) -> State:
         inner = df - given["degree"] - given["include_intercept"] if op == "bs" else df - 2 + centred + (op == "cc")
         if inner < 0:
             raise ValueError(f"df must be at least {df - inner}")
-        knots = _quantiles(scan, inner, lower, upper, of_distinct=op != "bs")
+        if inner:
+            knots = Distinct(scan, lower, upper).quantiles(np.linspace(0, 1, inner + 2)[1:-1], of_distinct=op != "bs")
     knots = sorted(map(float, knots or []))
     if knots and not lower <= knots[0] <= knots[-1] <= upper:
         raise ValueError(f"its knots must lie between {lower:g} and {upper:g}")

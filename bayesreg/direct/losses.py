@@ -11,6 +11,7 @@ from bayesreg.direct.solvers.components import Components
 from bayesreg.direct.solvers.summary import Summary
 from bayesreg.errors import InputError
 from bayesreg.optimise.objective import Objective
+from bayesreg.results.route import Mode
 
 
 def _noise_sd(n: int, sigma: float | None, size: float) -> Callable[[float], float]:
@@ -25,11 +26,13 @@ def _compressed(summary: Summary, lead: int) -> np.ndarray:
     return rows[:, 1 - lead :]
 
 
-def linear_objective(given: Components, rows: Rows, sigma: float) -> Objective:
+def linear_objective(given: Components, rows: Rows, mode: Mode) -> Objective:
     """The scales, and so each λ, are held where `given` has them."""
     form, n = given.form, len(rows)
     if form.model.groupings:
         raise InputError("A descent cannot fit a grouped term such as (1|g). Leave via out, or write C(g).")
+    if form.model.has_noise_shape:
+        raise InputError("A descent cannot fit noise that changes or correlates. Leave via out, or give weights.")
     data, penalty = _compressed(form.summary, form.first_slope), np.zeros((0, len(form.baseline.coef) + 1))
     for block in form.blocks:
         inverse = np.diag(1 / block.root) if block.root.ndim == 1 else np.linalg.inv(block.root)
@@ -52,7 +55,7 @@ def linear_objective(given: Components, rows: Rows, sigma: float) -> Objective:
     def loss(coef: np.ndarray) -> float:
         return float(np.sum((design @ coef - target) ** 2) / 2)
 
-    return Objective(loss, gradient, n, lambda _: design, _noise_sd(n, sigma, float(np.linalg.norm(target))))
+    return Objective(loss, gradient, n, lambda _: design, _noise_sd(n, mode.sigma, float(np.linalg.norm(target))))
 
 
 def curve_objective(fit: CurveFit, sigma: float) -> Objective:

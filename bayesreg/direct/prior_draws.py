@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesreg.direct.linear.space import correlated, theta_at
 from bayesreg.direct.priors import density
-from bayesreg.direct.terms import correlations, groups
+from bayesreg.direct.terms import correlations, groups, noise
 from bayesreg.direct.theta import Values
 from bayesreg.errors import InputError
 from bayesreg.model.layout import CurveLayout, LinearLayout
@@ -42,6 +42,11 @@ def _linear_draws(model: LinearLayout, chosen: Mapping[str, float], n: int, rng:
             unknown |= {
                 name: np.vecdot(root[:, i], root[:, j]) for name, (j, i) in zip(own.pairs, correlations.pairs_of(size))
             }
+    for name, setting in model.noise_shape.items():
+        if isinstance(setting, LKJ) and model.serial:
+            unknown[name] = noise.rho_draws(model.serial, setting.eta, n, rng)
+        elif isinstance(setting, Prior):
+            unknown[name] = _draw(name, setting, n, rng)
     theta, coef = theta_at(model.conditioned(chosen), unknown), np.empty((n, len(model.names)))
     printed = {name: np.broadcast_to(own, n) for name, own in groups.theta_values(model, theta, printed=True).items()}
     for block in model.blocks:
@@ -50,7 +55,7 @@ def _linear_draws(model: LinearLayout, chosen: Mapping[str, float], n: int, rng:
         coloured = white * block.sd if block.cov is None else white @ np.linalg.cholesky(block.cov).T
         coef[:, block.columns] = block.mean + factor[:, None] * coloured
     effects = [groups.prior_effects(grouping, theta, n, rng).reshape(n, -1) for grouping in model.groupings]
-    return np.column_stack([coef, *effects, *(printed[name] for name in model.theta_names)])
+    return np.column_stack([coef, *effects, *(printed[name] for name in model.printed_theta_names)])
 
 
 def prior_draws(

@@ -77,6 +77,10 @@ def _checked(node: Node) -> Node:
     return first if node.op == "I" else node._replace(args=(first, *node.args[1:]))
 
 
+def checked_factor(label: str, node: Node) -> Factor:
+    return Factor(label, _checked(node))
+
+
 def code_factor(code: str) -> Factor:
     node = expression.parse(code, (*TRANSFORMS, *CONTRASTS))
     # Python's own spacing keeps `np.log(x)` as it was written, which is formulaic's name for it.
@@ -85,7 +89,7 @@ def code_factor(code: str) -> Factor:
         label = ast.unparse(ast.parse(code.strip(), mode="eval")) if is_python else expression.render(node)
     except (SyntaxError, RecursionError):
         label = expression.render(node)
-    return Factor(label, _checked(node))
+    return checked_factor(label, node)
 
 
 def column_factor(column: str) -> Factor:

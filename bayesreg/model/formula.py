@@ -1,4 +1,4 @@
-"""Formulaic's term algebra, plus grouped terms and offsets, with each limit checked before anything is expanded."""
+"""Formulaic's term algebra, plus groups, smooths and offsets, with each limit checked before anything is expanded."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,6 +11,7 @@ from bayesreg.model import expression
 from bayesreg.model.expression import QUOTED, WORD
 from bayesreg.model.factors import MAX_COLUMNS, Factor, Term, code_factor, column_factor
 from bayesreg.model.groups import MAX_THETA, GroupTerm, require_within_limit
+from bayesreg.model.smooths import Smooth, implied_terms, named_apart, parse_smooth, with_written_by
 from bayesreg.names import normal_text
 
 MAX_INTERACTION = 12
@@ -26,7 +27,7 @@ class Offset(NamedTuple):
     factor: Factor
 
 
-type Token = str | Factor | Offset
+type Token = str | Factor | Offset | Smooth
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Formula:
     """A parsed formula. `terms` leaves out the intercept, and `has_dot` means that `.` awaits a table.
 
     `verbatim` holds the grouping columns that are written as in (1|C(g)), whose labels are taken as they are spelt.
+    `terms` includes the straight parts of the `smooths`. `noise_terms` are those of a formula for σ.
     """
 
     response: Factor
@@ -43,11 +45,14 @@ class Formula:
     offsets: tuple[Factor, ...] = ()
     has_dot: bool = False
     verbatim: frozenset[str] = frozenset()
+    smooths: tuple[Smooth, ...] = ()
+    noise_terms: tuple[Term, ...] = ()
 
     @cached_property
     def factors(self) -> list[Factor]:
-        """All on the right side but the grouping columns."""
-        terms = [*self.terms, *(term for group in self.groups for term in group.terms), self.offsets]
+        """All on the right side but the grouping columns, and those of the noise."""
+        terms = [*(smooth.factors for smooth in self.smooths), *self.terms]
+        terms += [*(term for group in self.groups for term in group.terms), self.offsets, *self.noise_terms]
         return list({factor.label: factor for term in terms for factor in term}.values())
 
     @cached_property
@@ -85,6 +90,8 @@ class Formula:
             terms=changed(self.terms),
             groups=tuple(replace(group, terms=changed(group.terms)) for group in self.groups),
             offsets=tuple(map(change, self.offsets)),
+            smooths=tuple(replace(own, x=change(own.x), by=own.by and change(own.by)) for own in self.smooths),
+            noise_terms=changed(self.noise_terms),
         )
 
 
@@ -125,6 +132,8 @@ def _tokens(text: str) -> Iterator[Token]:
             at = _closing(text, at)
             if match["word"] == "offset":
                 yield _offset(text[match.end() : at].strip()[1:-1])
+            elif match["word"] == "s":
+                yield parse_smooth(text[match.start("word") : at])
             else:
                 yield code_factor(text[match.start("word") : at])
         elif match["word"]:
@@ -178,6 +187,7 @@ class _RightSide:
         self.tokens = tokens[::-1]
         self.groups: list[GroupTerm] = []
         self.offsets: list[Factor] = []
+        self.smooths: list[Smooth] = []
         self.verbatim: set[str] = set()
         self.depth = 0
 
@@ -195,6 +205,10 @@ class _RightSide:
             )
         if isinstance(token, Offset):
             return InputError(f"{token.factor.label} must be added as a term of its own, as in y ~ x + offset(z).")
+        if isinstance(token, Smooth):
+            return InputError(
+                f"{token.label} must be added as a term of its own. For a curve in each level of g, write s(x, by=g)."
+            )
         if token is None:
             return InputError(f"The formula {brief(self.text)} ends where a term or a bracket should follow.")
         shown = token.label if isinstance(token, Factor) else token
@@ -219,6 +233,11 @@ class _RightSide:
             is_plain_addition = adding and not self.depth
             if is_plain_addition and isinstance(self._peek(), Offset):
                 self.offsets.append(self._take().factor)
+            elif is_plain_addition and isinstance(self._peek(), Smooth):
+                self.smooths.append(self._take())
+                if self._peek() in _PRECEDENCE.keys() - {"+", "-"}:
+                    raise self._unexpected(self.smooths[-1])
+                require_within_limit(len(self.smooths))
             elif is_plain_addition and self._is_at_group():
                 self._group()
             elif adding:
@@ -387,7 +406,28 @@ def parse_formula(text: str, others: tuple[str, ...] | None = None) -> Formula:
     terms = side.terms()
     has_dot = "." in tokens and others is None
     groups, offsets = tuple(side.groups), tuple(dict.fromkeys(side.offsets))
-    return Formula(response, _in_order(terms), frozenset() in terms, groups, offsets, has_dot, frozenset(side.verbatim))
+    smooths = named_apart([with_written_by(smooth, list(terms.values())) for smooth in side.smooths])
+    pooled = [group.by[0] for group in groups if group.intercept and len(group.by) == 1]
+    _union(terms, _as_terms(implied_terms(smooths, list(terms.values()), pooled)))
+    intercept, verbatim = frozenset() in terms, frozenset(side.verbatim)
+    return Formula(response, _in_order(terms), intercept, groups, offsets, has_dot, verbatim, smooths)
+
+
+@lru_cache(maxsize=256)
+def parse_noise_terms(text: str) -> tuple[Term, ...]:
+    """The terms of a formula for log σ, such as "~ x + g"."""
+    left, right = split_sides(text)
+    if left.strip() not in ("", "sigma"):
+        raise InputError(f'A formula for sigma starts at its tilde, as in sigma="~ x", but got {brief(text)}.')
+    formula = parse_formula(f"sigma ~{right}")
+    if formula.smooths or formula.groups or formula.offsets or formula.has_dot:
+        raise InputError(
+            "A formula for sigma takes plain terms, each by its name. Write bs(x, df=5) for a curve, C(g) for groups, "
+            "and weights=… for a known pattern."
+        )
+    if not formula.intercept:
+        raise InputError('A formula for sigma keeps its intercept, which carries the units of y. Write "~ g".')
+    return formula.terms
 
 
 @lru_cache(maxsize=256)

@@ -109,7 +109,8 @@ def require_within_limit(n_members: int) -> None:
     if n_members > MAX_THETA:
         raise InputError(
             f"The model has {n_members:,} sds and correlations, and the limit is {MAX_THETA}. Let fewer slopes vary, "
-            "write (x||g) to leave out their correlations, or write (1|g:c) in place of (c|g) for a category c."
+            "write (x||g) to leave out their correlations, or write (1|g:c) in place of (c|g) for a category c. Each "
+            "level of a smooth's `by`, and each column of a formula for sigma, counts as one."
         )
 
 

@@ -1,14 +1,14 @@
 """The named parameters of one fit, with their priors: the description that both sides read.
 
 They come in one order everywhere: the coefficients, then the effects of each grouping factor, then θ. θ is all that is
-unknown besides: σ, the other sds, and then the correlations.
+unknown besides: σ, the other sds, the correlations, and then the shape of the noise.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,8 +17,20 @@ from bayesreg.model import expression
 from bayesreg.model.expression import Node
 from bayesreg.model.groups import GroupDesign, Level
 from bayesreg.model.linear import Linear
-from bayesreg.model.noise import scale_line
-from bayesreg.model.priors import EVIDENCE, Correlation, Flat, HalfFlat, Prior, Scale, ScalePrior
+from bayesreg.model.noise import LOG_SIGMA, RHO, NoiseSlope, Rho, scale_line
+from bayesreg.model.priors import (
+    EVIDENCE,
+    LKJ,
+    Correlation,
+    Flat,
+    HalfFlat,
+    Jeffreys,
+    Prior,
+    Scale,
+    ScalePrior,
+    Uniform,
+)
+from bayesreg.model.smooths import SmoothDesign
 
 
 class NormalBlock(NamedTuple):
@@ -61,6 +73,26 @@ class Grouping:
         return len(self.levels) * self.n_columns
 
 
+class NoiseFormula(NamedTuple):
+    """A row's log sd is log σ + Σ slope·(column − centre). `means` and `sds` are those of the fitted columns.
+
+    Where a centre is not zero, log σ differs from the printed intercept, which is for the columns as they are.
+    """
+
+    slopes: dict[str, NoiseSlope]
+    centres: np.ndarray
+    means: np.ndarray
+    sds: np.ndarray
+
+
+class Serial(NamedTuple):
+    """AR(1) errors. rho lies between the `bounds`, and is the correlation across one `step` of time."""
+
+    rho: Rho
+    bounds: tuple[float, float]
+    step: float
+
+
 @dataclass(frozen=True)
 class Layout:
     """The parameters of a fit. `names` are the coefficients'. `scales` always holds σ, which is 1 under `noise_sd`."""
@@ -69,11 +101,26 @@ class Layout:
     scales: dict[str, Scale]
     correlations: dict[str, Correlation] = field(default_factory=dict, kw_only=True)
     groupings: tuple[Grouping, ...] = field(default=(), kw_only=True)
+    smooths: tuple[SmoothDesign, ...] = field(default=(), kw_only=True)
+    # The coefficients of the smooths' bases, straight parts included, which a printout leaves out.
+    basis_names: frozenset[str] = field(default=frozenset(), kw_only=True)
+    noise_formula: NoiseFormula | None = field(default=None, kw_only=True)
+    serial: Serial | None = field(default=None, kw_only=True)
 
     @cached_property
-    def theta(self) -> dict[str, Scale | Correlation]:
-        """The setting of every sd and correlation, those that are given as numbers included."""
-        return {**self.scales, **self.correlations}
+    def noise_shape(self) -> dict[str, NoiseSlope | Rho]:
+        """The members of θ that make some rows noisier than others, or tie their errors together."""
+        slopes = self.noise_formula.slopes if self.noise_formula else {}
+        return {**slopes, **({RHO: self.serial.rho} if self.serial else {})}
+
+    @property
+    def has_noise_shape(self) -> bool:
+        return bool(self.noise_formula or self.serial)
+
+    @cached_property
+    def theta(self) -> dict[str, Scale | Correlation | NoiseSlope | Rho]:
+        """The setting of every member of θ, those that are given as numbers included."""
+        return {**self.scales, **self.correlations, **self.noise_shape}
 
     @cached_property
     def theta_names(self) -> list[str]:
@@ -83,6 +130,36 @@ class Layout:
     @cached_property
     def evidence_names(self) -> list[str]:
         return [name for name, setting in self.theta.items() if isinstance(setting, str)]
+
+    def printed_name(self, name: str) -> str:
+        """Of a member of θ. Under a formula for the noise, its intercept is printed in place of σ."""
+        return LOG_SIGMA if name == "sigma" and self.noise_formula else name
+
+    @cached_property
+    def printed_theta_names(self) -> list[str]:
+        """In the order of the parameters, where the intercept of log σ comes just before its slopes."""
+        if not self.noise_formula or "sigma" not in self.theta_names:
+            return self.theta_names
+        others = [name for name in self.theta_names[1:] if name not in self.noise_shape]
+        return [*others, LOG_SIGMA, *(name for name in self.theta_names if name in self.noise_shape)]
+
+    @cached_property
+    def printed_evidence_names(self) -> list[str]:
+        return list(map(self.printed_name, self.evidence_names))
+
+    @cached_property
+    def given_theta(self) -> dict[str, float]:
+        """The members that are given as numbers, with log σ's intercept in place of σ under a formula."""
+        given = {name: setting for name, setting in self.theta.items() if isinstance(setting, float)}
+        if self.noise_formula and "sigma" in given:
+            centres = zip(self.noise_formula.slopes, self.noise_formula.centres.tolist())
+            given[LOG_SIGMA] = math.log(given.pop("sigma")) - sum(given[name] * own for name, own in centres if own)
+        return given
+
+    def printed_theta(self, draws: np.ndarray) -> dict[str, np.ndarray]:
+        """Every member of θ by its printed name, in each row of parameters, whether it is one of them or a number."""
+        given = {name: np.full(len(draws), value) for name, value in self.given_theta.items()}
+        return given | dict(zip(self.printed_theta_names[::-1], draws.T[::-1]))
 
     @cached_property
     def unknown_scales(self) -> dict[str, ScalePrior]:
@@ -116,7 +193,7 @@ class Layout:
     @cached_property
     def parameter_names(self) -> list[str]:
         """The rows of a summary, and the columns of draws."""
-        return [*self.names, *self.effect_names, *self.theta_names]
+        return [*self.names, *self.effect_names, *self.printed_theta_names]
 
     @cached_property
     def levels(self) -> dict[str, Sequence[Level]]:
@@ -144,11 +221,12 @@ class Layout:
     @property
     def improper_priors(self) -> list[str]:
         """What stands in the way of a log evidence: all that is improper but a flat intercept and 1/σ."""
-        return [
+        scales = [
             f"{prior!r} on {name}"
             for name, prior in self.unknown_scales.items()
             if not prior.proper and (name != "sigma" or isinstance(prior, HalfFlat))
         ]
+        return scales + [f"Flat() on {name}" for name, prior in self.noise_shape.items() if isinstance(prior, Flat)]
 
     def likelihood_only(self) -> Self:
         """The same model with every prior flat, within any bounds, so that its mode is the MLE."""
@@ -156,7 +234,8 @@ class Layout:
 
     def _likelihood_scales(self) -> dict[str, Scale]:
         sigma = self.scales["sigma"]
-        return {"sigma": sigma if isinstance(sigma, float) else HalfFlat()}
+        # Under a formula the parameter is log σ, and 1/σ is flat in that.
+        return {"sigma": sigma if isinstance(sigma, float) else Jeffreys() if self.noise_formula else HalfFlat()}
 
 
 @dataclass(frozen=True)
@@ -178,23 +257,37 @@ class LinearLayout(Layout):
             is_flat[block.columns] = False
         return is_flat.nonzero()[0]
 
+    def _with_noise_shape(self, settings: Mapping[str, Any]) -> Self:
+        formula, serial = self.noise_formula, self.serial
+        if formula:
+            formula = formula._replace(slopes={name: settings.get(name, own) for name, own in formula.slopes.items()})
+        if serial:
+            serial = serial._replace(rho=settings.get(RHO, serial.rho))
+        return replace(self, noise_formula=formula, serial=serial)
+
     def conditioned(self, values: Mapping[str, float]) -> Self:
         """The same model with some members of θ given as numbers."""
         return replace(
-            self,
+            self._with_noise_shape(values),
             scales={name: values.get(name, scale) for name, scale in self.scales.items()},
             correlations={name: values.get(name, setting) for name, setting in self.correlations.items()},
         )
 
     def likelihood_only(self) -> Self:
+        if self.smooths:
+            raise InputError(
+                "An MLE has no prior to keep a smooth from following the noise. For mgcv's estimates, use br.fit with "
+                'priors="evidence". For a spline with no prior, write bs(x, df=5).'
+            )
         if not all(grouping.design.is_intercept_only for grouping in self.groupings):
             raise InputError(
                 "An MLE takes groups as fixed effects, which suits only intercepts. For lme4's estimates of varying "
                 'slopes, use br.fit with priors="evidence". For a fixed slope in each group, write x:C(g).'
             )
         absorbed = self.intercept and bool(self.groupings)
+        unknown = [name for name, own in self.noise_shape.items() if not isinstance(own, float | Uniform)]
         return replace(
-            self,
+            self._with_noise_shape({name: LKJ(1) if name == RHO else Flat() for name in unknown}),
             names=self.names[absorbed:],
             scales=self._likelihood_scales(),
             intercept=self.intercept and not absorbed,
@@ -210,8 +303,9 @@ class LinearLayout(Layout):
         return found + super().improper_priors
 
     def theta_lines(self, model: Linear) -> list[str]:
-        """For a printout: the settings of grouped terms, and any that the model's `priors` gives to other sds."""
-        learned = [block.scale for block in self.blocks if block.scale and model.named_theta]
+        """For a printout: the settings of smooths, groups and the noise's shape, and any in the model's `priors`."""
+        of_smooths = [smooth.sd_name for smooth in self.smooths]
+        learned = [own.scale for own in self.blocks if own.scale and (model.named_theta or own.scale in of_smooths)]
         lines = [scale_line(name, self.scales[name]) for name in learned]
         lines += [f"{own.name} effects ~ Flat(), absorbing the intercept" for own in self.groupings if own.is_fixed]
         for grouping in self.pooled:
@@ -225,6 +319,14 @@ class LinearLayout(Layout):
                     is_moved = covariance.span.start == 0 and name not in covariance.sds[1:] and setting != EVIDENCE
                     where = f", for the effects at {', '.join(centres)}" if centres and is_moved else ""
                     lines.append(scale_line(name, setting) + where)
+        if self.noise_formula:
+            lines.append(scale_line(LOG_SIGMA, model.noise_slope_setting(LOG_SIGMA, Flat())))
+            lines += [scale_line(name, setting) for name, setting in self.noise_formula.slopes.items()]
+        if self.serial:
+            rho, (lower, _), step = self.serial
+            meaning = ", which is ∝ 1 − rho²" if rho == LKJ(2) else ""
+            limit = ", above 0" if lower == 0 and not isinstance(rho, float | Uniform) else ""
+            lines.append(f"{scale_line(RHO, rho)}{meaning}{limit}, for a gap of {step:.6g}")
         return lines
 
 

@@ -1,27 +1,47 @@
 """The description of a linear model."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from bayesreg.arguments import number
 from bayesreg.errors import InputError, brief
 from bayesreg.model.expression import check_length
 from bayesreg.model.formula import Formula, advice_for_a_curve, parse_formula
 from bayesreg.model.groups import INTERCEPT, Covariance, GroupDesign, group_designs
-from bayesreg.model.noise import DEFAULT_SIGMA, NoiseModel, scale_line
+from bayesreg.model.noise import (
+    AR1,
+    DEFAULT_RHO,
+    DEFAULT_SIGMA,
+    LOG_SIGMA,
+    NOISE_CHANGE_SD,
+    RHO,
+    NoiseModel,
+    NoiseSlope,
+    Rho,
+    as_noise_slope,
+    as_rho,
+    scale_line,
+    sigma_from_log,
+    slope_name,
+)
 from bayesreg.model.priors import (
     EVIDENCE,
     LKJ,
     Correlation,
     Flat,
+    HalfFlat,
     Normal,
     Prior,
     Scale,
+    ScalePrior,
+    Uniform,
     as_correlation,
     as_scale,
     describe,
 )
+from bayesreg.model.smooths import WIGGLINESS
 from bayesreg.names import plain_spelling
 
 FLAT = Flat()
@@ -108,18 +128,22 @@ class Linear(NoiseModel):
 
     X holds the columns of the formula's plain terms, and φ their coefficients. Z holds the columns of its grouped
     terms. The effects u of each level of a grouping factor are Normal(0, Σ), where Σ is made of that factor's sds and
-    correlations.
+    correlations. A smooth s(x) adds a cubic spline f with the prior p(f) ∝ exp(−∫f″²/(2·sd²)), for x scaled to a range
+    of 1.
 
     Parameters
     ----------
     formula : str, optional
-        Such as ``"log(y) ~ x + bs(t, df=5) + (x|subject) + (1|item)"``. Without one, data is ``(X, y)``.
+        Such as ``"log(y) ~ x + s(t) + (x|subject) + (1|item)"``. Without one, data is ``(X, y)``.
     coef : Flat, Normal or dict
         The prior of every coefficient but the intercept. A dict gives priors by term or column name,
         or by a tuple of names that share one prior, and leaves the rest flat.
     intercept : Flat, Normal or False
-    sigma : float, prior or "evidence"
-        The noise sd. The default, p(σ) = 1/σ, gives the classical t intervals.
+    sigma : float, prior, "evidence" or formula
+        The noise sd. The default, p(σ) = 1/σ, gives the classical t intervals. With a formula such as ``"~ x + g"``,
+        log σ is linear in its terms.
+    correlation : AR1, optional
+        Errors that correlate over time, such as ``AR1("year", by="lake")``.
     group_sd : float, prior, "evidence" or Flat, optional
         The setting of every sd of a grouped term that `priors` does not name. By default each has the prior
         ``HalfStudentT(3, sd of y)``, for its column centred and scaled. For a single ``(1|g)``, ``Flat()`` gives fixed
@@ -129,7 +153,8 @@ class Linear(NoiseModel):
         `Normal`. An sd or a correlation takes a prior, a number or "evidence". Plain "evidence" chooses every sd and
         correlation that has no setting of its own, which with flat coefficients is REML.
     weights : str or array, optional
-        Precision weights: a row's variance is σ²/w. A row of weight zero is left out, and counted.
+        Precision weights: a row's variance is σ²/w. Text is a column's name, or an expression of columns such as
+        ``"1/x**2"``. A row of weight zero is left out, and counted.
     noise_sd : str or array, optional
         Known noise sds, in place of `sigma`. A Series of either is matched to the rows by its index.
     missing : "raise" or "drop"
@@ -140,6 +165,7 @@ class Linear(NoiseModel):
     intercept: Flat | Normal | bool
     group_sd: Scale | Flat | None
     priors: NamedPriors | Literal["evidence"] | None
+    correlation: AR1 | None
 
     def __init__(
         self,
@@ -148,6 +174,7 @@ class Linear(NoiseModel):
         coef: Any = FLAT,
         intercept: Any = FLAT,
         sigma: Any = DEFAULT_SIGMA,
+        correlation: AR1 | None = None,
         group_sd: Any = None,
         priors: Any = None,
         weights: Any = None,
@@ -164,6 +191,10 @@ class Linear(NoiseModel):
             priors = NamedPriors(named) or None
         self._set_noise(sigma, weights, noise_sd, missing)
         parsed = None if formula is None else _parsed(check_length(formula, "formula"))
+        if not isinstance(correlation, AR1 | None):
+            raise InputError(f'correlation must be such as br.AR1("year"), but got {brief(correlation)}.')
+        if formula is None and (correlation or self.sigma_formula):
+            raise InputError('Without a formula there are no named columns for the noise. Give one, such as "y ~ x".')
         if isinstance(coef, Mapping):
             coef = NamedPriors({key: _coefficient_prior(coef[key], f"coef[{key!r}]") for key in coef})
         else:
@@ -176,16 +207,27 @@ class Linear(NoiseModel):
                 cause = "group_sd=Flat() absorbs it" if group_sd == FLAT else "the formula removes it"
                 raise InputError(f"The intercept has the prior {intercept!r}, but {cause}.")
             intercept = False
-        self._set(formula=formula, coef=coef, intercept=intercept, group_sd=group_sd, priors=priors)
+        self._set(
+            formula=formula, coef=coef, intercept=intercept, group_sd=group_sd, priors=priors, correlation=correlation
+        )
         every = [intercept, self.other_coefficients, *(prior for _, prior in self.named_coefficients)]
-        if self.sigma is None and any(isinstance(prior, Normal) and prior.relative for prior in every):
-            raise InputError("relative=True measures an sd in units of sigma, and with noise_sd there is none.")
+        if any(isinstance(prior, Normal) and prior.relative for prior in every):
+            if self.sigma is None:
+                raise InputError("relative=True measures an sd in units of sigma, and with noise_sd there is none.")
+            if self.sigma_formula:
+                raise InputError(
+                    "relative=True measures an sd in units of sigma, and with a formula it has no one value."
+                )
+
+    def _is_for_a_coefficient(self, key: object, prior: object) -> bool:
+        is_of_noise = self.sigma_formula and isinstance(key, str) and plain_spelling(key).startswith("log_sigma[")
+        return isinstance(prior, Flat | Normal) and not is_of_noise
 
     @property
     def named_coefficients(self) -> tuple[tuple[str | tuple[str, ...], Flat | Normal], ...]:
         """The priors that `coef` and `priors` give to coefficients by name, each with its key."""
         named = [item for own in (self.coef, self.priors) if isinstance(own, dict) for item in own.items()]
-        return tuple((key, prior) for key, prior in named if isinstance(prior, Flat | Normal))
+        return tuple((key, prior) for key, prior in named if self._is_for_a_coefficient(key, prior))
 
     @property
     def other_coefficients(self) -> Flat | Normal:
@@ -193,9 +235,9 @@ class Linear(NoiseModel):
 
     @property
     def named_theta(self) -> dict[str, Prior | float | str]:
-        """The settings that `priors` gives to sds and correlations."""
+        """The settings that `priors` gives to sds, to correlations and to the noise."""
         named = self.priors if isinstance(self.priors, dict) else {}
-        return {name: value for name, value in named.items() if not isinstance(value, Flat | Normal)}
+        return {name: value for name, value in named.items() if not self._is_for_a_coefficient(name, value)}
 
     def _named(self, *names: str) -> Prior | float | str | None:
         spellings = set(map(plain_spelling, names))
@@ -212,7 +254,54 @@ class Linear(NoiseModel):
     def group_sd_setting(self, name: str, default: Scale) -> Scale:
         if self.group_sd is not None and not isinstance(self.group_sd, Flat):
             return self.scale_setting(name, self.group_sd)
+        return self.sd_setting(name, default)
+
+    def sd_setting(self, name: str, default: Scale) -> Scale:
+        """Of an sd that has no argument of its own, such as a smooth's."""
         return self.scale_setting(name, EVIDENCE if self.priors == EVIDENCE else default)
+
+    def noise_slope_setting(self, name: str, default: NoiseSlope) -> NoiseSlope:
+        """Of a coefficient of log σ."""
+        if (named := self._named(name)) is not None:
+            return as_noise_slope(named, f"priors[{name!r}]")
+        return EVIDENCE if self.priors == EVIDENCE else default
+
+    @property
+    def sigma_setting(self) -> Scale:
+        if self.sigma_formula:
+            return sigma_from_log(self.noise_slope_setting(LOG_SIGMA, FLAT))
+        return super().sigma_setting
+
+    @property
+    def centres_noise(self) -> bool:
+        """Whether σ may be taken at the means of its formula's columns, since no setting says where it is taken."""
+        return self._named(LOG_SIGMA) in (None, FLAT)
+
+    @property
+    def rho_setting(self) -> Rho:
+        if (named := self._named(RHO)) is not None:
+            return as_rho(named)
+        return EVIDENCE if self.priors == EVIDENCE else DEFAULT_RHO
+
+    @property
+    def has_noise_shape(self) -> bool:
+        """Whether the noise has parameters besides its size. No one summary of the rows then serves for all of θ."""
+        return bool(self.sigma_formula or self.correlation)
+
+    def likelihood_only(self, noise_columns: Sequence[str]) -> Self:
+        """For a model with no groups or smooths: the same with every prior flat, so that its mode is the MLE."""
+        settings: dict[str, Any] = {}
+        if self.sigma_formula:
+            settings = {
+                name: self.noise_slope_setting(name, FLAT) for name in (LOG_SIGMA, *map(slope_name, noise_columns))
+            }
+            settings = {name: own if isinstance(own, float) else FLAT for name, own in settings.items()}
+        if self.correlation:
+            settings[RHO] = self.rho_setting if isinstance(self.rho_setting, float | Uniform) else LKJ(1)
+        changed, is_unknown = copy.copy(self), isinstance(self.sigma, ScalePrior) or self.sigma == EVIDENCE
+        changed._set(coef=FLAT, intercept=self.intercept and FLAT, priors=NamedPriors(settings))
+        changed._set(sigma=HalfFlat() if is_unknown else self.sigma)
+        return changed
 
     def correlation_setting(self, design: GroupDesign, covariance: Covariance) -> Correlation:
         named = self._named(*design.correlation_keys(covariance))
@@ -233,7 +322,7 @@ class Linear(NoiseModel):
             return None
         if self.coef.relative:
             return self.coef.sd**-2
-        return (self.sigma / self.coef.sd) ** 2 if isinstance(self.sigma, float) else None
+        return (self.sigma / self.coef.sd) ** 2 if isinstance(self.sigma, float) and not self.correlation else None
 
     def _default_group_lines(self) -> Iterator[str]:
         for design in _written_designs(parse_formula(self.formula) if self.formula else None):
@@ -251,6 +340,20 @@ class Linear(NoiseModel):
                 if covariance.pairs and self._named(*design.correlation_keys(covariance)) is None:
                     yield scale_line(design.correlation_name, self.correlation_setting(design, covariance))
 
+    def _default_lines(self) -> Iterator[str]:
+        """Of smooths and of the noise, whose names and scales depend on the data."""
+        by_evidence = self.priors == EVIDENCE
+        for smooth in parse_formula(self.formula).smooths if self.formula else ():
+            if self._named(name := f"{smooth.name}_sd") is None:
+                yield (
+                    scale_line(name, EVIDENCE) if by_evidence else f"{name} ~ HalfStudentT(3, {WIGGLINESS:g} × sd of y)"
+                )
+        if self.sigma_formula:
+            default = f"log_sigma[…] ~ Normal(0, {NOISE_CHANGE_SD:g} / range of the column), with a flat intercept"
+            yield scale_line("log_sigma[…]", EVIDENCE) if by_evidence else default
+        if self.correlation and self._named(RHO) is None:
+            yield scale_line(RHO, self.rho_setting)
+
     def describe(self, theta_lines: Sequence[str] | None = None) -> list[str]:
         """One line for each prior in force. A fit gives the `theta_lines`, in which it has resolved the defaults."""
         lines = [] if self.intercept is False else [f"Intercept ~ {describe(self.intercept)}"]
@@ -258,7 +361,12 @@ class Linear(NoiseModel):
         lines.append(f"{'other ' if self.named_coefficients else ''}coefficients ~ {describe(self.other_coefficients)}")
         if theta_lines is None:
             theta_lines = [*(scale_line(*item) for item in self.named_theta.items()), *self._default_group_lines()]
+            theta_lines += self._default_lines()
         lines += theta_lines
+        if self.sigma_formula:
+            lines.append(f"log sigma is linear in {self.sigma_formula.partition('~')[2].strip()}")
+        if self.correlation:
+            lines.append(f"errors follow {self.correlation!r}")
         lines += self._noise_lines()
         if self.ridge_penalty is not None:
             lines.append(f"λ = σ²/α² = {self.ridge_penalty:.6g}")

@@ -1,17 +1,112 @@
 """The arguments that every model has for its noise and its missing values."""
 
 import copy
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.errors import InputError, brief
-from bayesreg.model.priors import EVIDENCE, Jeffreys, Scale, ScalePrior, as_scale, describe, is_vector
+from bayesreg.model.formula import parse_noise_terms
+from bayesreg.model.priors import (
+    EVIDENCE,
+    LKJ,
+    Flat,
+    Jeffreys,
+    LogNormal,
+    Normal,
+    Scale,
+    ScalePrior,
+    Uniform,
+    as_scale,
+    describe,
+    is_vector,
+)
 from bayesreg.names import normal_text
 
 DEFAULT_SIGMA = Jeffreys()
+LOG_SIGMA = "log_sigma[Intercept]"
+# The default prior sd of the change in log σ across the range of a column of a formula for sigma.
+NOISE_CHANGE_SD = 5.0
+RHO = "rho"
+# ∝ 1 − rho². Under a uniform prior, the intercept of a single series would have an infinite sd.
+DEFAULT_RHO = LKJ(2)
+
+type NoiseSlope = float | Flat | Normal | Literal["evidence"]
+type Rho = float | LKJ | Uniform | Literal["evidence"]
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class AR1:
+    """Errors that correlate within a series as rho^(gap/step), where the step is the median gap between its times.
+
+    σ stays the sd of the errors themselves. rho can be negative only if every gap is a whole number of steps.
+
+    Parameters
+    ----------
+    time : str
+        A column of numbers or dates. The rows may be in any order, but a time cannot repeat within a series.
+    by : str or sequence of str, optional
+        The columns that say which series a row belongs to. Different series are independent.
+    """
+
+    time: str
+    by: tuple[str, ...]
+
+    def __init__(self, time: str, by: str | Sequence[str] | None = None) -> None:
+        names = [time, *(by if isinstance(by, list | tuple) else [] if by is None else [by])]
+        for name in names:
+            if not isinstance(name, str):
+                raise InputError(
+                    f'AR1 takes names of columns, as in AR1("year", by="lake"), but got {brief(name, 40)}.'
+                )
+        self.__dict__.update(time=normal_text(time), by=tuple(map(normal_text, names[1:])))
+        if self.time in self.by:
+            raise InputError(f"AR1 has {time!r} both as its time and in by, so every series would have one time.")
+
+    def __repr__(self) -> str:
+        by = "" if not self.by else f", by={self.by[0] if len(self.by) == 1 else list(self.by)!r}"
+        return f"AR1({self.time!r}{by})"
+
+
+def slope_name(column: str) -> str:
+    return "log_sigma[`Intercept`]" if column == "Intercept" else f"log_sigma[{column}]"
+
+
+def as_noise_slope(value: Any, name: str) -> NoiseSlope:
+    """The value as the setting of a coefficient of log σ."""
+    is_plain = isinstance(value, Normal) and isinstance(value.mu, float) and isinstance(value.sd, float)
+    if not (isinstance(value, float | str | Flat) or (is_plain and not value.relative)):
+        raise InputError(
+            f'{name} must be a number, "evidence", Flat() or Normal(mu, sd) with plain numbers, but got {brief(value)}.'
+        )
+    return value
+
+
+def sigma_from_log(setting: NoiseSlope) -> Scale:
+    """The setting of σ that this setting of its log amounts to."""
+    if isinstance(setting, Normal):
+        return LogNormal(setting.mu, setting.sd)
+    if isinstance(setting, Flat):
+        return Jeffreys()
+    if isinstance(setting, float):
+        return as_scale(math.exp(min(setting, 700)), f"exp({LOG_SIGMA})")
+    return setting
+
+
+def as_rho(value: Any) -> Rho:
+    is_inside = isinstance(value, float) and -1 < value < 1
+    if not (
+        is_inside or isinstance(value, str | LKJ) or (isinstance(value, Uniform) and max(map(abs, value.support)) <= 1)
+    ):
+        raise InputError(
+            'rho must be a number between −1 and 1, "evidence", Uniform(lower, upper) within those limits, or '
+            f"LKJ(eta), which is ∝ (1 − rho²)^(eta − 1); but got {brief(value)}."
+        )
+    return value
 
 
 def one_number_for_all(role: str, number: str) -> str:
@@ -35,7 +130,8 @@ class RowValues:
             if isinstance(values, ScalePrior):
                 cure = one_number_for_all(name, repr(values))
             raise InputError(
-                f"{name} must be a column's name or one number a row, but got {brief(values)}. {cure}".strip()
+                f"{name} must be a column's name, an expression of columns or one number a row, "
+                f"but got {brief(values)}. {cure}".strip()
             )
         self.values.flags.writeable = False
 
@@ -56,9 +152,9 @@ class RowValues:
 
 @dataclass(frozen=True, init=False, repr=False)
 class NoiseModel:
-    """A row's variance is σ²/weight, or noise_sd²."""
+    """A row's variance is σ²/weight, or noise_sd². `sigma` is a setting, or the text of a formula for its log."""
 
-    sigma: Scale | None
+    sigma: Scale | str | None
     weights: str | RowValues | None
     noise_sd: str | RowValues | None
     missing: str
@@ -74,17 +170,30 @@ class NoiseModel:
                 "noise_sd gives each row's noise in full, so the model takes neither sigma nor weights. "
                 "For noise known up to a factor, use weights = 1/sd² alone."
             )
-        is_column = isinstance(sigma, str) and sigma != EVIDENCE
-        if is_column or is_vector(sigma):
+        is_formula = isinstance(sigma, str) and "~" in sigma
+        if is_formula:
+            parse_noise_terms(sigma)
+        elif (isinstance(sigma, str) and sigma != EVIDENCE) or is_vector(sigma):
             raise InputError(
-                f'sigma must be a positive number, a prior or "evidence", but got {brief(sigma, 40)}. '
-                "Give a known sd for each row as noise_sd=…."
+                f'sigma must be a positive number, a prior, "evidence" or a formula such as "~ x", but got '
+                f"{brief(sigma, 40)}. Give a known sd for each row as noise_sd=…."
             )
-        self._set(sigma=as_scale(sigma, "sigma") if noise_sd is None else None, missing=missing)
+        else:
+            sigma = as_scale(sigma, "sigma") if noise_sd is None else None
+        self._set(sigma=sigma, missing=missing)
         for name, value in (("weights", weights), ("noise_sd", noise_sd)):
             if value is not None:
                 value = normal_text(value) if isinstance(value, str) else RowValues(value, name)
             self._set(**{name: value})
+
+    @property
+    def sigma_formula(self) -> str | None:
+        return self.sigma if isinstance(self.sigma, str) and self.sigma != EVIDENCE else None
+
+    @property
+    def sigma_setting(self) -> Scale:
+        """Under `noise_sd`, σ is 1."""
+        return self.sigma or 1.0  # type: ignore[return-value]
 
     @property
     def row_noise(self) -> tuple[str, str | RowValues] | None:
@@ -108,7 +217,7 @@ class NoiseModel:
         return emptied
 
     def _noise_lines(self) -> list[str]:
-        lines = [] if self.sigma is None else [scale_line("sigma", self.sigma)]
+        lines = [] if self.sigma is None or self.sigma_formula else [scale_line("sigma", self.sigma)]
         if self.row_noise:
             lines.append(f"{self.row_noise[0]} from {self.row_noise[1]!r}")
         return lines + (["rows with missing values are dropped"] if self.missing == "drop" else [])

@@ -83,7 +83,9 @@ class Nonlinear(NoiseModel):
     ) -> None:
         self._set_noise(sigma, weights, noise_sd, missing)
         if isinstance(self.sigma, str):
-            raise InputError('sigma="evidence" is for linear models. Give a number or a prior.')
+            raise InputError(
+                f'sigma="{self.sigma}" is for linear models. Give a number or a prior, and weights if need be.'
+            )
         self._set(
             expression=expression,
             start=_by_name(start, "start", number),

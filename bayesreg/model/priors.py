@@ -278,6 +278,8 @@ def describe(prior: object) -> str:
     """A prior or a scale for people to read, with six digits."""
     if isinstance(prior, float):
         return f"{prior:.6g}"
+    if isinstance(prior, Normal) and isinstance(prior.mu, float) and isinstance(prior.sd, float) and not prior.relative:
+        return f"Normal({describe(prior.mu)}, {describe(prior.sd)})"
     if isinstance(prior, ScalePrior):
         return f"{type(prior).__name__}({', '.join(map(describe, prior.arguments.values()))})"
     return brief(prior, 100)

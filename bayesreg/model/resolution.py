@@ -1,20 +1,22 @@
 """Lays a user's model over the columns and levels of one data set."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from bayesreg.errors import InputError, brief, listing, suggestion
 from bayesreg.model import expression
 from bayesreg.model.groups import INTERCEPT, GroupDesign, Level, require_within_limit
-from bayesreg.model.layout import CurveLayout, Grouping, LinearLayout, NormalBlock
+from bayesreg.model.layout import CurveLayout, Grouping, LinearLayout, NoiseFormula, NormalBlock, Serial
 from bayesreg.model.linear import Linear
+from bayesreg.model.noise import LOG_SIGMA, NOISE_CHANGE_SD, RHO, slope_name
 from bayesreg.model.nonlinear import Nonlinear, right_side
-from bayesreg.model.priors import Correlation, Flat, HalfStudentT, Normal, Scale
+from bayesreg.model.priors import Correlation, Flat, HalfStudentT, Normal, Scale, Uniform
+from bayesreg.model.smooths import WIGGLINESS, SmoothDesign
 from bayesreg.names import plain_spelling
 
 type Key = str | tuple[str, ...]
@@ -27,11 +29,53 @@ class ColumnUnits(NamedTuple):
     sds: np.ndarray
 
 
+class NoiseUnits(NamedTuple):
+    """The mean, the sd and the range of each column of a formula for σ."""
+
+    means: np.ndarray
+    sds: np.ndarray
+    ranges: np.ndarray
+
+
+class TimeUnits(NamedTuple):
+    """The median gap within series, and whether every gap is a whole number of those."""
+
+    step: float
+    is_regular: bool
+
+
 class Units(NamedTuple):
-    """What the default priors of grouped terms take from the data: the sd of y, and the columns' units by factor."""
+    """What the default priors take from the data. `columns` goes by grouping factor."""
 
     response_sd: float = math.nan
     columns: Mapping[str, ColumnUnits] = {}
+    noise: NoiseUnits | None = None
+    time: TimeUnits | None = None
+
+
+class Design(Protocol):
+    """The names of a design's `columns`, each of which comes from the matching entry of `terms`.
+
+    The curved parts of the `smooths` come last. `straight_columns` are the positions of their straight parts.
+    """
+
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+
+    @property
+    def terms(self) -> tuple[str, ...]: ...
+
+    @property
+    def groups(self) -> tuple[GroupDesign, ...]: ...
+
+    @property
+    def smooths(self) -> tuple[SmoothDesign, ...]: ...
+
+    @property
+    def straight_columns(self) -> tuple[int, ...]: ...
+
+    @property
+    def noise_columns(self) -> tuple[str, ...]: ...
 
 
 def coef_sd_name(key: Key, n_unknown: int) -> str:
@@ -95,8 +139,9 @@ def _lay_out(
     columns: tuple[str, ...],
     terms: tuple[str, ...],
     theta_names: frozenset[str],
+    straight: tuple[int, ...],
 ) -> LinearLayout:
-    """The coefficients alone. Its scales are the unknown sds of their priors."""
+    """The plain coefficients alone. Its scales are the unknown sds of their priors."""
     first = 0 if intercept is False else 1
     names = (INTERCEPT,) * first + tuple(_coefficient_label(column, theta_names) for column in columns)
     covered: list[tuple[Key, object, np.ndarray]] = [(INTERCEPT, intercept, np.zeros(1, int))]
@@ -107,6 +152,7 @@ def _lay_out(
             raise InputError(f"The model gives more than one prior to {listing(twice)}.")
         is_left[found] = False
         covered.append((key, prior, np.array(found) + first))
+    is_left[list(straight)] = False
     if is_left.any():
         covered.append(("coef", others, np.flatnonzero(is_left) + first))
     normals = [(key, prior, indices) for key, prior, indices in covered if isinstance(prior, Normal)]
@@ -122,15 +168,51 @@ def _lay_out(
     return LinearLayout(names, scales, bool(first), tuple(blocks))
 
 
-def _group_sds(model: Linear, design: GroupDesign, units: Units) -> dict[str, Scale]:
+def _scaled_by_y(setting: Callable[[Scale], Scale], factor: float, units: Units, cure: str) -> Scale:
+    """The `setting` of an sd whose default is HalfStudentT(3, factor × the sd of y)."""
     varies = units.response_sd > 0
-    sds = {}
-    for name, column_sd in zip(design.sd_names, units.columns[design.name].sds):
-        default = HalfStudentT(3, (units.response_sd if varies else 1) / column_sd)
-        sds[name] = model.group_sd_setting(name, default)
-        if sds[name] is default and not varies:
-            raise InputError("The default group_sd scales with the sd of y, and y does not vary. Give group_sd.")
-    return sds
+    default = HalfStudentT(3, factor * (units.response_sd if varies else 1))
+    if (found := setting(default)) is default and not varies:
+        raise InputError(f"The default {cure} scales with the sd of y, and y does not vary. Give {cure}.")
+    return found
+
+
+def _group_sds(model: Linear, design: GroupDesign, units: Units) -> dict[str, Scale]:
+    return {
+        name: _scaled_by_y(partial(model.group_sd_setting, name), 1 / column_sd, units, "group_sd")
+        for name, column_sd in zip(design.sd_names, units.columns[design.name].sds)
+    }
+
+
+def _with_smooths(plain: LinearLayout, model: Linear, design: Design, units: Units) -> LinearLayout:
+    first, scales, blocks = int(plain.intercept), dict(plain.scales), list(plain.blocks)
+    for smooth in design.smooths:
+        name, columns = smooth.sd_name, first + np.arange(smooth.span.start, smooth.span.stop)
+        setting = partial(model.sd_setting, name)
+        scales[name] = _scaled_by_y(setting, WIGGLINESS / smooth.unit, units, f"prior for {name}")
+        blocks.append(NormalBlock(columns, np.zeros(smooth.size), np.ones(smooth.size), None, False, name))
+    curved = design.columns[len(plain.names) - first :]
+    basis_names = frozenset([*curved, *(plain.names[first + at] for at in design.straight_columns)])
+    return replace(plain, names=plain.names + curved, scales=scales, blocks=tuple(blocks), basis_names=basis_names)
+
+
+def _noise_formula(model: Linear, columns: Sequence[str], units: NoiseUnits) -> NoiseFormula:
+    slopes = {
+        name: model.noise_slope_setting(name, Normal(0, NOISE_CHANGE_SD / spread))
+        for name, spread in zip(map(slope_name, columns), units.ranges)
+    }
+    return NoiseFormula(slopes, units.means if model.centres_noise else np.zeros(len(columns)), units.means, units.sds)
+
+
+def _serial(model: Linear, units: TimeUnits) -> Serial:
+    rho, least = model.rho_setting, -1.0 if units.is_regular else 0.0
+    bounds = rho.support if isinstance(rho, Uniform) else (least, 1.0)
+    if (rho if isinstance(rho, float) else bounds[0]) < least:
+        raise InputError(
+            f"rho cannot be negative, since some gaps are not a whole number of steps of {units.step:g}. Keep its "
+            "setting at 0 or above, or number the times 1, 2, 3, …"
+        )
+    return Serial(rho, bounds, units.step)
 
 
 def _grouping(model: Linear, design: GroupDesign, levels: Sequence[Level], units: Units) -> Grouping:
@@ -144,7 +226,10 @@ def _require_known_names(model: Linear, layout: LinearLayout, terms: Sequence[st
     """Every name in `priors` must be that of a parameter, and have a setting of that parameter's kind."""
     designs = [grouping.design for grouping in layout.pooled]
     keys = [key for own in designs for part in own.covariances if part.pairs for key in own.correlation_keys(part)]
-    theta, coefficients = [*layout.scales, *keys], [*layout.names, *terms]
+    theta, coefficients = (
+        [*map(layout.printed_name, layout.scales), *keys, *layout.noise_shape],
+        [*layout.names, *terms],
+    )
     for name in model.named_theta:
         spelling = plain_spelling(name)
         if spelling in map(plain_spelling, theta):
@@ -156,41 +241,55 @@ def _require_known_names(model: Linear, layout: LinearLayout, terms: Sequence[st
         raise InputError(f"priors names {name!r}, which is not a parameter. {suggestion(name, theta + coefficients)}")
 
 
-def _require_no_normal_on_theta(model: Linear, designs: Sequence[GroupDesign], columns: Sequence[str]) -> None:
-    theta = {name for design in designs for name in (*design.theta_names, design.correlation_name)} | {"coef_sd"}
+def _require_no_normal_on_theta(model: Linear, design: Design, theta_names: frozenset[str]) -> None:
+    theta = theta_names | {"coef_sd", *(own.correlation_name for own in design.groups)}
     for key, prior in model.named_coefficients:
-        if key in theta and key not in columns:
+        if key in theta and key not in design.columns:
             raise InputError(
                 f"{key!r} cannot have the prior {prior!r}, which is for coefficients. An sd takes one such as "
                 "HalfNormal(1), and correlations take LKJ(eta). For fixed effects, give group_sd=Flat()."
             )
+        for own in design.smooths:
+            if plain_spelling(str(key)) in map(plain_spelling, (own.smooth.name, own.smooth.label)):
+                raise InputError(f"A smooth's coefficients have a prior already. Give one to its sd, {own.sd_name!r}.")
 
 
-def resolve_linear(
-    model: Linear,
-    columns: tuple[str, ...],
-    terms: tuple[str, ...],
-    designs: Sequence[GroupDesign],
-    levels: Mapping[str, Sequence[Level]],
-    units: Units,
-) -> LinearLayout:
-    """Lay the priors over the design's columns, each of which comes from the matching entry of `terms`."""
-    _require_no_normal_on_theta(model, designs, columns)
-    taken = frozenset(name for design in designs for name in design.theta_names)
-    plain = _lay_out(model.intercept, model.named_coefficients, model.other_coefficients, columns, terms, taken)
-    if not plain.names and not designs:
+def _theta_names(model: Linear, design: Design) -> frozenset[str]:
+    """Those that depend on the formula, and that a column might have too."""
+    names = [name for own in design.groups for name in own.theta_names] + [own.sd_name for own in design.smooths]
+    names += [LOG_SIGMA, *map(slope_name, design.noise_columns)] if model.sigma_formula else []
+    return frozenset([*names, RHO] if model.correlation else names)
+
+
+def resolve_linear(model: Linear, design: Design, levels: Mapping[str, Sequence[Level]], units: Units) -> LinearLayout:
+    """Lay the priors over the design's columns."""
+    taken, plain = _theta_names(model, design), slice(design.smooths[0].span.start if design.smooths else None)
+    _require_no_normal_on_theta(model, design, taken)
+    priors = (model.intercept, model.named_coefficients, model.other_coefficients)
+    layout = _lay_out(*priors, design.columns[plain], design.terms[plain], taken, design.straight_columns)
+    _require_labels_in_order(model, layout)
+    scales: dict[str, Scale] = {"sigma": model.sigma_setting}
+    scales |= {name: model.scale_setting(name, scale) for name, scale in layout.scales.items()}
+    if design.smooths:
+        layout = _with_smooths(layout, model, design, units)
+        scales |= {smooth.sd_name: layout.scales[smooth.sd_name] for smooth in design.smooths}
+    if not layout.names and not design.groups:
         raise InputError("The model has no coefficient: it needs an intercept or a term.")
-    _require_labels_in_order(model, plain)
-    scales: dict[str, Scale] = {"sigma": model.sigma or 1.0}
-    scales |= {name: model.scale_setting(name, scale) for name, scale in plain.scales.items()}
     correlations: dict[str, Correlation] = {}
-    for design in () if isinstance(model.group_sd, Flat) else designs:
-        scales |= _group_sds(model, design, units)
-        for covariance in design.covariances:
-            correlations |= {name: model.correlation_setting(design, covariance) for name in covariance.pairs}
-    groupings = tuple(_grouping(model, design, levels[design.name], units) for design in designs)
-    layout = replace(plain, scales=scales, correlations=correlations, groupings=groupings)
-    _require_known_names(model, layout, terms)
+    for own in () if isinstance(model.group_sd, Flat) else design.groups:
+        scales |= _group_sds(model, own, units)
+        for covariance in own.covariances:
+            correlations |= {name: model.correlation_setting(own, covariance) for name in covariance.pairs}
+    layout = replace(
+        layout,
+        scales=scales,
+        correlations=correlations,
+        smooths=design.smooths,
+        groupings=tuple(_grouping(model, own, levels[own.name], units) for own in design.groups),
+        noise_formula=units.noise and _noise_formula(model, design.noise_columns, units.noise),
+        serial=units.time and _serial(model, units.time),
+    )
+    _require_known_names(model, layout, design.terms)
     require_within_limit(len(layout.theta_names))
     return layout
 
@@ -205,7 +304,7 @@ def resolve_curve(model: Nonlinear, formula: str, inputs: tuple[str, ...]) -> Cu
     priors = tuple(model.prior(name) for name in parameters)
     return CurveLayout(
         tuple("`sigma`" if name == "sigma" else name for name in parameters),
-        {"sigma": model.sigma or 1.0},
+        {"sigma": model.sigma_setting},
         tree,
         parameters,
         inputs,

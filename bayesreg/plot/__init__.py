@@ -5,9 +5,10 @@ from bayesreg.plot.descents import descent, loss
 from bayesreg.plot.parameters import comparison, forest
 from bayesreg.plot.predictions import bands, curves
 from bayesreg.plot.reconciling import densities, distances, reconciliation
+from bayesreg.plot.smoothing import smooths
 from bayesreg.plot.styling import COLORS, style
 
 __all__ = [
     "COLORS", "bands", "comparison", "curves", "densities", "descent", "distances", "forest", "loss", "ppc",
-    "reconciliation", "residuals", "style",
+    "reconciliation", "residuals", "smooths", "style",
 ]  # fmt: skip

@@ -15,25 +15,29 @@ from bayesreg.plot.styling import COLORS, GREY, INK, canvas, on_axes, plain, sca
 from bayesreg.plot.sweep import Sweep, require_posterior
 from bayesreg.results.route import summarise
 from bayesreg.threads import no_warnings
+from bayesreg.twin.noise_draws import noise_sds
 
 _MOST_ROWS = 20_000
 
 
-def _rows_shown(posterior: Posterior, data: Any) -> tuple[Any, Rows, str]:
+def rows_shown(rows: Rows) -> tuple[Any, Rows, str]:
     """Which rows, those rows, and a note if they are only a sample."""
-    require_posterior(posterior)
-    rows = posterior._origin.dataset(data, "A plot").rows
     if len(rows) <= _MOST_ROWS:
         return slice(None), rows, ""
     chosen = np.random.default_rng(0).choice(len(rows), _MOST_ROWS, replace=False)
     return chosen, rows.take(chosen), f" ({_MOST_ROWS:,} random rows of {len(rows):,})"
 
 
+def fitted_medians(posterior: Posterior, rows: Rows) -> np.ndarray:
+    return summarise((mean for mean, _ in posterior._route.predictions(rows, None)), [0.5])[:, 2]
+
+
 def ppc(posterior: Posterior, ax: Axes | None = None, n: int = 40, *, seed: int | None = 0, data: Any = None) -> Axes:
     """A posterior predictive check: the distribution of y, over those of `n` data sets that the fit simulates."""
-    _, rows, note = _rows_shown(posterior, data)
+    require_posterior(posterior)
+    _, rows, note = rows_shown(posterior._origin.dataset(data, "A plot").rows)
     draws = posterior.draws(count(n, "n", most=1000), seed).to_numpy()
-    y = simulate(posterior._route, rows, draws, np.random.default_rng(seed))[2]
+    y = simulate(posterior._route, rows, draws, np.random.default_rng(seed))[1]
     kind = "kde" if len(np.unique(rows.y)) >= 20 else "ecdf"
     with canvas(ax) as ax, no_warnings():
         tree = az.from_dict(
@@ -67,11 +71,18 @@ def ppc(posterior: Posterior, ax: Axes | None = None, n: int = 40, *, seed: int 
 
 
 def residuals(posterior: Posterior, x: str | None = None, ax: Axes | None = None, *, data: Any = None) -> Axes:
-    """√w·(y − fitted), against the fitted values or the predictor `x`. The fitted value is the posterior median."""
-    chosen, rows, note = _rows_shown(posterior, data)
-    parts = (mean for mean, _ in posterior._route.predictions(rows, None))
-    fitted = summarise(parts, [0.5])[:, 2]
+    """√w·(y − fitted), against the fitted values or the predictor `x`. The fitted value is the posterior median.
+
+    Under a formula for sigma, each residual is divided by its own row's noise sd.
+    """
+    require_posterior(posterior)
+    chosen, rows, note = rows_shown(posterior._origin.dataset(data, "A plot").rows)
+    fitted, layout = fitted_medians(posterior, rows), posterior._route.model
     errors = (rows.y - fitted) * (1 if rows.weights is None else np.sqrt(rows.weights))
+    label = "residual" if rows.weights is None else "weighted residual"
+    if layout.noise_formula:
+        means = np.nan_to_num(posterior._summary(0.5, with_effects=False)["mean"].to_numpy())
+        errors, label = errors / noise_sds(layout, rows, means[None], None)[:, 0], "residual over its noise sd"
     response = plain(posterior._origin.basis.response)
     with canvas(ax) as ax:
         sweep = None if x is None else Sweep(posterior, x, None, None, None, data)
@@ -80,5 +91,5 @@ def residuals(posterior: Posterior, x: str | None = None, ax: Axes | None = None
         if sweep and sweep.is_category:
             ax.set_xticks(sweep.positions, [plain(level, 20) for level in sweep.grid])
         ax.set_xlabel((f"fitted {response}" if x is None else plain(x)) + note)
-        ax.set_ylabel("residual" if rows.weights is None else "weighted residual")
+        ax.set_ylabel(label)
     return ax

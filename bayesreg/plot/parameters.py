@@ -27,13 +27,16 @@ def forest(
     ax: Axes | None = None,
     prob: tuple[float, float] = (0.5, 0.95),
 ) -> Axes:
-    """Medians and two intervals from `summary`. By default, of the coefficients and effects but the intercept."""
+    """Medians and two intervals from `summary`. By default, of all the coefficients and effects
+    but the intercept and those of smooths.
+    """
     require_posterior(posterior)
     probs = sorted(np.resize(prob, 2).tolist(), key=interval_ends)
     wide, narrow = (posterior.summary(p) for p in probs)
     model, note = posterior._route.model, ""
     if names is None:
-        names = [name for name in (*model.names, *model.effect_names) if name != "Intercept"] or ["Intercept"]
+        hidden = {"Intercept", *model.basis_names}
+        names = [name for name in (*model.names, *model.effect_names) if name not in hidden] or [model.names[0]]
         if len(names) > MAX_LEVELS:
             names, note = names[:MAX_LEVELS], f" (the first {MAX_LEVELS} of {len(names):,})"
     names = [names] if isinstance(names, str) else list(names)

@@ -22,7 +22,7 @@ _KINDS = {"obs": "new observation", "mean": "mean"}
 _HIDDEN = dict.fromkeys(("pe_line", "observed_scatter", "xlabel", "ylabel"), False)
 
 
-def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: Any) -> None:
+def draw_band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: Any) -> None:
     """ArviZ takes a band from draws, so it is given four whose quartiles are exactly these edges."""
     x, limits = ax.xaxis.convert_units(x), ax.dataLim.frozen()
     edges = np.array([[lower, lower, upper, upper]])
@@ -51,7 +51,7 @@ def _band(ax: Axes, x: np.ndarray, lower: Any, upper: Any, color: Any) -> None:
         ax.update_datalim(np.column_stack([np.tile(x, 2), np.concatenate([lower, upper])]))
 
 
-def _shade(kind: str, depth: int, split_color: str | None) -> Any:
+def shade(kind: str, depth: int, split_color: str | None) -> Any:
     """Opaque tints, so that the legend shows the very colours drawn. Bands that may overlap are translucent."""
     strength = 1 - {"obs": 0.8, "mean": 0.62}[kind] ** depth
     if split_color:
@@ -72,10 +72,10 @@ def _draw_bands(
                     upper - lower,
                     width / (1 + (kind == "mean")),
                     lower,
-                    color=_shade(kind, depth, split_color),
+                    color=shade(kind, depth, split_color),
                 )
             else:
-                _band(ax, positions, lower, upper, _shade(kind, depth, split_color))
+                draw_band(ax, positions, lower, upper, shade(kind, depth, split_color))
     if sweep.is_category:
         ax.hlines(tables[0]["mean"], positions - width / 2, positions + width / 2, split_color or COLORS[1])
     else:
@@ -136,7 +136,7 @@ def bands(
     probs = sorted(np.atleast_1d(prob).tolist(), key=interval_ends)[: 1 if by else None]
     sweep = Sweep(posterior, x, by, at, within, data, groups)
     noise: dict[str, Any] = {}
-    if sweep.rows.weights is not None and posterior.model.row_noise:
+    if sweep.rows.weights is not None and posterior.model.row_noise and not sweep.has_own_weights:
         role = posterior.model.row_noise[0]
         noise = {role: float(np.median(sweep.rows.weights)) ** (1 if role == "weights" else -0.5)}
     with canvas(ax) as ax:
@@ -169,7 +169,7 @@ def bands(
             )
         for kind, name in _KINDS.items():
             for depth, p in enumerate(probs, 1):
-                handles.append(Patch(facecolor=_shade(kind, depth, by and GREY), label=f"{name}, {percent(p)}"))
+                handles.append(Patch(facecolor=shade(kind, depth, by and GREY), label=f"{name}, {percent(p)}"))
         _label(ax, sweep, handles, noise)
     return ax
 
@@ -190,7 +190,7 @@ def curves(
     """`n` regression functions drawn from the posterior, or from the `prior`. The rest is as for `bands`."""
     sweep, route = Sweep(posterior, x, None, at, within, data, groups), posterior._route
     draws = (posterior.prior_draws if prior else posterior.draws)(count(n, "n", most=10_000), seed).to_numpy()
-    rows, _ = rows_to_predict(posterior.model, posterior._origin.basis, route.model, sweep.new(), groups=groups)
+    rows, _ = rows_to_predict(posterior.model, posterior._origin.basis, route.model, None, sweep.new(), groups=groups)
     with canvas(ax) as ax:
         scatter_points(ax, sweep.observed, sweep.rows.y, label="data")
         values = route.function_draws(rows, draws, np.random.default_rng(seed))

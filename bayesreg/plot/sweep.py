@@ -8,7 +8,8 @@ import pandas as pd
 
 from bayesreg.api.posterior import Posterior
 from bayesreg.api.prediction import Groups, with_groups
-from bayesreg.data.columns import DATE, TEXT, TRUTH, Labels, as_labels, as_values, sorted_levels
+from bayesreg.data.basis import FormulaBasis
+from bayesreg.data.columns import DATE, TEXT, TRUTH, Labels, as_dates, as_labels, as_values, sorted_levels
 from bayesreg.errors import InputError, brief, require_among
 from bayesreg.plot.styling import plain
 
@@ -49,6 +50,8 @@ class Sweep:
         self.x, self.by = x or others[0], by
         needed = with_groups(basis, posterior._route.model, groups).predictors
         self.held = {name: self._typical(name) for name in needed if name not in (self.x, by)} | dict(at or {})
+        # Whether the rows to predict have the columns that their weights or noise sds are made from.
+        self.has_own_weights = isinstance(basis, FormulaBasis) and {*basis.weight_columns} <= {*self.held, self.x, by}
         self._set_grid(within)
         self.splits = self._levels(as_labels(frame[by], by), by, 6) if by else {None: slice(None)}
 
@@ -67,7 +70,7 @@ class Sweep:
         return {level: labels.codes == labels.levels.index(level) for level in order}
 
     def _in_own_units(self, name: str, values: Any) -> Any:
-        return pd.to_datetime(np.rint(values * 86_400e3), unit="ms") if self.kinds.get(name) == DATE else values
+        return as_dates(values) if self.kinds.get(name) == DATE else values
 
     def _typical(self, name: str) -> Any:
         """The commonest level, or a median that occurs in the data."""

@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 
 from bayesreg.api.problem import LinearProblem
+from bayesreg.model.noise import RHO
 from bayesreg.reconciliation.comparison import Comparison
 from bayesreg.reconciliation.statistical import allowed_errors, effective_draws
 from bayesreg.twin.compression import suits_compression
@@ -26,6 +27,7 @@ _SMALL_STEP = 3e-4
 # Steps in log s. A scale at zero is held some 14 below where it would matter.
 _LONG_STEPS = np.array([-16, -8, -4, -2, -1, 1, *range(2, 41, 2)], dtype=float)
 _CORRELATION_STEPS = np.array([-14, -8, -6, -4, -2, -1, 1, 2, 4, 6, 8, 14], dtype=float)
+_NOISE_STEPS = np.array([-2, -1, -0.5, 0.5, 1, 2])
 # In sds of log s, and in log evidence.
 _SCORE_TOLERANCE, _GAIN_TOLERANCE = 1e-3, 1e-6
 
@@ -38,7 +40,7 @@ def _points(problem: LinearProblem, sampled: Sampled) -> np.ndarray:
     is_constant = model.theta_names == model.evidence_names
     values = sampled.values[:1, :1] if is_constant else sampled.values[:, :: max(1, chains * draws // wanted)]
     flat = values.reshape(-1, values.shape[2])
-    theta = problem.description().at_centres({name: sampled.theta_draws(name, flat) for name in model.theta})
+    theta = problem.description().at_centres(model.printed_theta(flat))
     theta |= {name: np.full(len(flat), value) for name, value in problem.chosen_scales().items()}
     return as_points(model, theta).reshape(*values.shape[:2], -1)
 
@@ -74,13 +76,16 @@ def _mean_and_noise(series: np.ndarray, count: int) -> tuple[np.ndarray, np.ndar
 def chosen_scales(problem: LinearProblem, sampled: Sampled, rounding: float) -> Iterator[Comparison]:
     points = _points(problem, sampled)
     log_marginal_likelihood = _marginal_likelihood(problem, points)
-    for name, value in problem.description().printed_chosen.items():
-        is_scale = name in problem.resolved.scales
+    model, printed = problem.resolved, problem.description().printed_chosen
+    for member in model.evidence_names:
+        name = model.printed_name(member)
+        value, is_scale = printed[name], name in model.scales
         # Between several factors, the twin's cross-products cannot resolve an sd that is far too large.
         long_steps = _LONG_STEPS if suits_compression(problem.resolved) else _LONG_STEPS[_LONG_STEPS <= 16]
-        long_steps = long_steps if is_scale else _CORRELATION_STEPS
+        if not is_scale:
+            long_steps = _CORRELATION_STEPS if name in (*model.correlations, RHO) else _NOISE_STEPS
         steps = np.concatenate([[0, -_SMALL_STEP, _SMALL_STEP], long_steps])
-        moved = points + steps[:, None, None, None] * _direction(problem, name)
+        moved = points + steps[:, None, None, None] * _direction(problem, member)
         heights = log_marginal_likelihood(moved.reshape(-1, moved.shape[-1])).reshape(moved.shape[:-1])
         gains = heights[1:] - heights[0]
 

@@ -8,9 +8,11 @@ import numpy as np
 from bayesreg.api.problem import CurveProblem, LinearProblem
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.errors import ConvergenceError, InputError
+from bayesreg.model.noise import RHO
 from bayesreg.reconciliation.comparison import Comparison, first_sentence, high_or_low
 from bayesreg.results.route import Route, summarise
 from bayesreg.twin.description import covariance_matrix
+from bayesreg.twin.noise_draws import noise_sds
 from bayesreg.twin.readable import log_densities
 from bayesreg.twin.target import Target
 
@@ -31,7 +33,7 @@ class ExactChecks:
     def __init__(self, problem: LinearProblem | CurveProblem, route: Route, rng: np.random.Generator) -> None:
         self.problem, self.route, self.rng = problem, route, rng
         self.names = route.model.parameter_names
-        self.free = [at for at, name in enumerate(self.names) if name not in problem.chosen_scales()]
+        self.free = [at for at, name in enumerate(self.names) if name not in route.model.printed_evidence_names]
         lower, self.median, upper = summarise(route.parameters(), [0.25, 0.5, 0.75]).T[2:]
         self.spread = upper - lower
 
@@ -44,17 +46,21 @@ class ExactChecks:
             columns = np.concatenate([[summary.total**0.5] * self.problem.resolved.intercept, raw[:-1]])
             size = raw[-1] + np.abs(points[:, : len(model.names)]) @ columns
         own = np.abs(points[:, self.free]) / self.spread[self.free]
-        return _EPS * (size / self.route.theta_draws("sigma", points) + own.max(axis=1))
+        theta, rows = model.printed_theta(points), self.problem.dataset.rows
+        sigma = noise_sds(model, rows, points, None).min(axis=0) if model.noise_formula else theta["sigma"]
+        # A correlation near 1 magnifies the errors, and loses digits of its own.
+        fresh = 1 - theta[RHO] ** 2 if model.serial else 1.0
+        return _EPS * (size / sigma / np.sqrt(fresh) + own.max(axis=1) + (1 - fresh) / fresh)
 
     def _rounding_in_groups(self, points: np.ndarray) -> np.ndarray:
         """What a log density loses to a correlation near 1, and to the cross-products of several factors."""
         model, error = self.route.model, np.zeros(len(points))
-        theta = {name: self.route.theta_draws(name, points) for name in model.theta}
+        theta = model.printed_theta(points)
         for grouping in model.pooled:
             for covariance in grouping.design.covariances:
                 correlations = covariance_matrix(covariance, theta | dict.fromkeys(covariance.sds, 1.0))
                 error += 4 * _EPS * grouping.n_effects / np.maximum(np.linalg.eigvalsh(correlations)[..., 0], _EPS)
-        if isinstance(self.route, LinearPosterior) and len(model.groupings) > 1:
+        if isinstance(self.route, LinearPosterior) and self.route.solver.uses_cross_products:
             error += 10 * self.route.rounding
         return error
 

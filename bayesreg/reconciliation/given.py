@@ -61,7 +61,7 @@ def read_draws(route: Route, draws: Any) -> tuple[dict[str, np.ndarray], int]:
     found = _by_name(
         route, {name: array if hasattr(array, "dims") else np.asarray(array) for name, array in draws.items()}
     )
-    needed = [name for name in route.model.parameter_names if name not in route.model.evidence_names]
+    needed = [name for name in route.model.parameter_names if name not in route.model.printed_evidence_names]
     if absent := [name for name in needed if name not in found]:
         raise InputError(
             f"The draws lack {listing(absent)}. They have {listing(draws.keys())}; name them as in summary()."

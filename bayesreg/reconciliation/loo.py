@@ -47,7 +47,7 @@ class _Check:
         self.suspicion, self.fitted = np.empty((2, len(rows)))
         self.fitted_variation, self.widest = np.zeros(len(sampled.flat)), 0.0
         for part in blocks(len(rows), len(sampled.flat)):
-            log_likelihood = sampled.log_likelihood(rows.take(part))
+            log_likelihood = sampled.log_likelihood(rows, part)
             negated, ratios = _log_mean_and_variation(-log_likelihood)
             self.suspicion[part] = np.abs(self.direct[part] + negated) / (ratios.std(axis=1) + self.tolerance)
             self.fitted[part], ratios = _log_mean_and_variation(log_likelihood)
@@ -64,7 +64,7 @@ class _Check:
         # The rows that score lowest are tried too, so that the report can name those that it cannot vouch for.
         suspects = np.argsort(-np.nan_to_num(self.suspicion, nan=np.inf))[:_ROWS_SMOOTHED]
         chosen = np.union1d(suspects, np.argsort(self.direct)[:_LOWEST_ROWS])
-        log_likelihood = self.sampled.log_likelihood(self.rows.take(chosen))
+        log_likelihood = self.sampled.log_likelihood(self.rows, chosen)
         log_weights, shape = smoothed_weights(log_likelihood)
         if getattr(self.loo, "pareto_k", None) is not None:
             shape = np.maximum(shape, np.asarray(self.loo.pareto_k)[chosen])

@@ -1,5 +1,6 @@
 """The public results of a posterior, read as a user would, each beside its CDF and the twin's draws of it."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -9,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.api.posterior import Posterior
-from bayesreg.api.prediction import COLUMNS
+from bayesreg.api.prediction import COLUMNS, rows_to_predict
 from bayesreg.data.basis import FormulaBasis
-from bayesreg.data.columns import Labels
-from bayesreg.data.dataset import Dataset
+from bayesreg.data.columns import DATE, NUMBER, Labels, as_dates
+from bayesreg.data.dataset import Dataset, TableDataset
 from bayesreg.data.rows import Rows
+from bayesreg.errors import InputError
 from bayesreg.model.expression import names_in
 from bayesreg.results.route import Marginals, Route
 from bayesreg.twin.draws import Sampled
@@ -135,32 +137,59 @@ def _in_a_new_group(
             yield name, replace(rows, groups=groups), frame.assign(**{column: _NEW_GROUP})
 
 
-def _rows_to_predict(route: Route, dataset: Dataset) -> Iterator[tuple[list[str], Rows, pd.DataFrame]]:
-    """Some fitted rows, and the last of them again in new groups: their names, their design and their columns."""
-    chosen, rows = some_rows(dataset.rows)
-    frame = dataset.frame.iloc[chosen]
+def _moved(frame: pd.DataFrame, basis: FormulaBasis, column: str, value: float) -> pd.DataFrame:
+    return frame.assign(**{column: as_dates(value) if basis.kinds[column] == DATE else value})
+
+
+def _past_the_data(
+    posterior: Posterior, dataset: TableDataset, frame: pd.DataFrame
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """One row again: two steps after every series, and with each smooth's predictor a fifth of its range further on."""
+    basis, columns, serial = dataset.basis, dataset.first.values, posterior._route.model.serial
+    if serial and basis.series and dataset.rows.series:
+        times, labels = dataset.rows.series
+        last = times[labels.codes == labels.codes[-1]].max()
+        yield "a forecast", _moved(frame, basis, basis.series[0], last + 2 * serial.step)
+    for name in dict.fromkeys(names_in(own.x.node)[0] for own in basis.formula.smooths if not own.period):
+        if basis.kinds[name] in (NUMBER, DATE) and name not in basis.formula.group_columns:
+            yield f"{name} past the knots", _moved(frame, basis, name, columns[name].max() + np.ptp(columns[name]) / 5)
+
+
+def _rows_to_predict(posterior: Posterior, dataset: Dataset) -> Iterator[tuple[list[str], Rows, pd.DataFrame]]:
+    """Some fitted rows, and the last of them in new groups and past the data: their names, design and columns."""
+    route, origin, (chosen, rows) = posterior._route, posterior._origin, some_rows(dataset.rows)
+    frame = (dataset.columns_of(dataset.names) if isinstance(dataset, TableDataset) else dataset.frame).iloc[chosen]
     yield [f"row {row}" for row in chosen], rows, frame
-    for name, new_rows, new_frame in _in_a_new_group(route, dataset, rows.take([-1]), frame.iloc[[-1]]):
+    rows, frame = rows.take([-1]), frame.iloc[[-1]]
+    for name, new_rows, new_frame in _in_a_new_group(route, dataset, rows, frame):
         yield [name], new_rows, new_frame
+    for name, new_frame in _past_the_data(posterior, dataset, frame) if isinstance(dataset, TableDataset) else ():
+        # Another term, such as bs(x), may not reach so far.
+        with contextlib.suppress(InputError):
+            noise = _noise_of(posterior, rows)
+            new_rows = rows_to_predict(origin.model, origin.basis, route.model, origin.last, new_frame, **noise)[0]
+            if new_rows.weights is not None and np.isfinite(new_rows.weights).all():
+                yield [name], replace(new_rows, given_noise=rows.given_noise), new_frame
+
+
+def _noise_of(posterior: Posterior, rows: Rows) -> dict[str, Any]:
+    """The arguments that give these rows their weights or noise sds, unless their columns do."""
+    row_noise = posterior.model.row_noise
+    return {row_noise[0]: rows.given_noise} if row_noise and not isinstance(row_noise[1], str) else {}
 
 
 def predictions(
     posterior: Posterior, dataset: Dataset, sampled: Sampled, rng: np.random.Generator
 ) -> Iterator[Quantities]:
     """Both bands of `predict()`: the mean's, and a new observation's."""
-    for names, rows, frame in _rows_to_predict(posterior._route, dataset):
+    for names, rows, frame in _rows_to_predict(posterior, dataset):
         yield from _bands(posterior, names, rows, frame, sampled, rng)
 
 
 def _bands(
     posterior: Posterior, names: list[str], rows: Rows, frame: pd.DataFrame, sampled: Sampled, rng: np.random.Generator
 ) -> Iterator[Quantities]:
-    route, row_noise = posterior._route, posterior.model.row_noise
-    noise: dict[str, Any] = {}
-    if row_noise and isinstance(row_noise[1], str):
-        frame = frame.assign(**{row_noise[1]: rows.given_noise})
-    elif row_noise:
-        noise = {row_noise[0]: rows.given_noise}
+    route, noise = posterior._route, _noise_of(posterior, rows)
     tables = {prob: posterior.predict(frame, prob, **noise).reindex(columns=COLUMNS) for prob in _PROBS}
     for band, subject in (("mean", "the mean"), ("obs", "an observation")):
         mean, sd = tables[_PROBS[0]][["mean", f"{band}_sd"]].to_numpy().T

@@ -107,7 +107,7 @@ def reconcile(
         if not isinstance(problem, CurveProblem):
             raise
         route, notes = problem.posterior(correct=False), [str(error)]
-    posterior, chosen = Posterior(problem.origin, route), problem.chosen_scales()
+    posterior, chosen = Posterior(problem.origin, route), route.model.printed_evidence_names
     with pytensor_in_double():
         from bayesreg.reconciliation.both_sides import compare_sides
 

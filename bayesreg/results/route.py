@@ -62,7 +62,7 @@ class Route:
 
     def many_draws(self, most: int = 100_000) -> np.ndarray:
         """As many draws as are useful and quick to make, and the same ones each time."""
-        n = 20_000 if self.model.groupings or len(self.model.scales) > 2 else most
+        n = 20_000 if self.model.groupings or len(self.model.theta) > 2 else most
         return self.draws(max(4000, min(n, 10_000_000 // len(self.model.parameter_names))), np.random.default_rng(0))
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -80,11 +80,8 @@ class Route:
             )
 
     def theta_draws(self, name: str, draws: np.ndarray) -> np.ndarray:
-        """One member of θ under each draw, whether it is a parameter or a number."""
-        reported = self.model.theta_names
-        if name in reported:
-            return draws[:, reported.index(name) - len(reported)]
-        return np.full(len(draws), self.model.theta[name])
+        """One printed member of θ under each draw, whether it is a parameter or a number."""
+        return self.model.printed_theta(draws)[name]
 
 
 class Mode(NamedTuple):
@@ -96,8 +93,7 @@ class Mode(NamedTuple):
 
     @property
     def sigma(self) -> float:
-        by_name = dict(zip(self.model.parameter_names[::-1], self.values[::-1]))
-        return float(by_name.get("sigma", self.model.scales["sigma"]))
+        return float(self.model.printed_theta(self.values[None])["sigma"][0])
 
 
 def summarise(parts: Iterable[Marginals], probs: Sequence[float]) -> np.ndarray:

@@ -60,7 +60,7 @@ def variables(model: Layout) -> list[Variable]:
             found.append(Variable(name, slice(start, start + len(labels)), level_dim(grouping.design), labels))
             start += len(labels)
     return found + [
-        Variable(variable_name(name, ()), at) for at, name in enumerate(model.theta_names, model.theta_start)
+        Variable(variable_name(name, ()), at) for at, name in enumerate(model.printed_theta_names, model.theta_start)
     ]
 
 

@@ -7,7 +7,7 @@ from bayesreg.data.arrays import ArrayBasis
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.dataset import Basis, Model
 from bayesreg.model.linear import Linear
-from bayesreg.model.noise import RowValues
+from bayesreg.model.noise import AR1, RowValues
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.priors import PRIORS, Prior
 
@@ -18,6 +18,8 @@ def _encode(value: Any) -> Any:
             "prior": type(value).__name__,
             **{key: _encode(item) for key, item in value.arguments.items()},
         }
+    if isinstance(value, AR1):
+        return {"AR1": [value.time, value.by]}
     if isinstance(value, dict):
         return {"items": [[key, _encode(item)] for key, item in value.items()]}
     # An array of weights belongs to the training rows, so only the fact that there was one is kept.
@@ -27,6 +29,8 @@ def _encode(value: Any) -> Any:
 def _decode(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
+    if "AR1" in value:
+        return AR1(*value["AR1"])
     if "prior" in value:
         return PRIORS[value["prior"]](**{key: _decode(item) for key, item in value.items() if key != "prior"})
     return {tuple(key) if isinstance(key, list) else key: _decode(item) for key, item in value["items"]}

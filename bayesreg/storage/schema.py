@@ -47,6 +47,10 @@ class SavedState(TypedDict, total=False):
     norms: list[float]
     knots: list[float]
     constraints: list[list[float]] | None
+    bends: list[list[float]]
+    line: tuple[list[float], list[float]]
+    has_room: bool
+    unit: float
 
 
 class SavedFormulaBasis(TypedDict):
@@ -59,6 +63,9 @@ class SavedFormulaBasis(TypedDict):
     kinds: dict[str, Literal["number", "date", "text", "truth"]]
     levels: dict[str, list[Level]]
     states: dict[str, SavedState]
+    noise_is_expression: NotRequired[bool]
+    sigma_formula: NotRequired[str | None]
+    series: NotRequired[list[str] | None]
 
 
 class SavedArrayBasis(TypedDict):
@@ -66,8 +73,55 @@ class SavedArrayBasis(TypedDict):
     response: str
 
 
+class SavedNoiseUnits(SavedUnits):
+    ranges: np.ndarray
+
+
+class SavedTimeUnits(TypedDict):
+    step: float
+    is_regular: bool
+
+
+class SavedLastRows(TypedDict):
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None
+    offset: np.ndarray | None
+    noise_columns: np.ndarray | None
+    times: np.ndarray
+    series: list[Level | list[Level]]
+    groups: list[dict[str, np.ndarray]]
+
+
+class SavedTable(TypedDict):
+    back: np.ndarray
+    places: np.ndarray
+    shapes: np.ndarray
+    products: dict[str, np.ndarray]
+    cost: float
+    n_free_series: int
+
+
+class SavedPoints(TypedDict):
+    theta: dict[str, dict[str, Any]]
+    weights: np.ndarray
+    printed: dict[str, np.ndarray]
+    printed_weights: np.ndarray
+    log_normaliser: float
+    error: float
+    notes: list[str]
+
+
+class SavedFinished(TypedDict):
+    table: SavedTable
+    chosen: dict[str, float]
+    notes: list[str]
+    points: SavedPoints | None
+
+
 class SavedLinear(TypedDict):
     refined: tuple[np.ndarray, float, float] | None
+    finished: NotRequired[SavedFinished | None]
 
 
 class SavedLaplace(TypedDict):
@@ -98,6 +152,10 @@ class SavedFit(TypedDict):
     summary: SavedSummary
     response_sd: float
     column_units: list[SavedUnits]
+    noise_units: NotRequired[SavedNoiseUnits | None]
+    time_units: NotRequired[SavedTimeUnits | None]
+    last_rows: NotRequired[SavedLastRows | None]
+    digest: NotRequired[list[float]]
     set_aside: NotRequired[list[str]]
     route: dict[str, Any]
 

@@ -23,7 +23,9 @@ class Compressed(NamedTuple):
 
 
 def suits_compression(model: LinearLayout) -> bool:
-    """Group means stand in for the rows where there is at most one factor, with only an intercept."""
+    """Group means stand in for the rows where there is at most one factor, with only an intercept, and plain noise."""
+    if model.has_noise_shape:
+        return False
     return len(model.groupings) < 2 and all(grouping.design.is_intercept_only for grouping in model.groupings)
 
 

@@ -16,7 +16,7 @@ from bayesreg.results.route import Mode, blocks
 from bayesreg.results.variables import variables
 from bayesreg.twin.compiled import Compiled
 from bayesreg.twin.description import Description
-from bayesreg.twin.readable import curve_functions, must_be_compiled, write_model
+from bayesreg.twin.readable import Written, curve_functions, must_be_compiled, write_model
 from bayesreg.twin.separable import MOST_SEPARATED, separated
 from bayesreg.twin.target import Target, maximise, whitened_at_peak
 
@@ -50,9 +50,10 @@ def _rss(model: CurveLayout, rows: Rows, theta: np.ndarray) -> float:
     return float(np.sum(errors**2 * (1 if rows.weights is None else rows.weights)))
 
 
-def _change_of_variables(model: CurveLayout, rows: Rows, built: Any) -> tuple[dict[Any, Any], Any]:
+def _change_of_variables(model: CurveLayout, rows: Rows, written: Written) -> tuple[dict[Any, Any], Any]:
+    built = written.model
     own = {name: built[variable.name] for name, variable in zip(model.parameters, variables(model))}
-    inputs, y = dict(zip(model.inputs, built.data_vars)), built["y observed"]
+    inputs, y = written.inputs, built["y observed"]
     precision = pt.ones_like(y) / built["y"].owner.op.dist_params(built["y"].owner)[1] ** 2
     found, log_jacobian = separated(pt, curve_functions(model.tree, rows), model, own | inputs, y, precision)
     *values, log_jacobian = built.replace_rvs_by_values([*found.values(), log_jacobian])
@@ -74,9 +75,10 @@ def curve_target(
     description: Description, model: CurveLayout, theta: np.ndarray, for_sampling: bool, is_bent: bool = False
 ) -> Target:
     """The density near `theta`, which settles which mode is meant. `is_bent` says that it is far from normal."""
-    built, rows = write_model(description).model, description.rows
+    written, rows = write_model(description), description.rows
+    built = written.model
     offsets = model.linear_parameters[:MOST_SEPARATED] * is_bent
-    change = _change_of_variables(model, rows, built) if offsets else None
+    change = _change_of_variables(model, rows, written) if offsets else None
     compiled = Compiled(built, for_sampling, for_sampling or _is_compiled(model, rows), change)
     data = {variable.name: variable.get_value() for variable in built.data_vars}
     # The readable model declares σ first, and a fit lists it last.

@@ -9,6 +9,7 @@ from bayesreg.data.dataset import Basis, Model
 from bayesreg.data.rows import Rows
 from bayesreg.model.groups import Covariance, GroupDesign, Level
 from bayesreg.model.linear import Linear
+from bayesreg.model.noise import LOG_SIGMA, slope_name
 from bayesreg.results.variables import Variable
 
 
@@ -48,6 +49,11 @@ class Description(NamedTuple):
 
     def _moved(self, values: Mapping[str, float | np.ndarray], sign: int) -> dict[str, float | np.ndarray]:
         moved = dict(values)
+        columns, (old, new) = self.rows.noise_columns, (LOG_SIGMA, "sigma")[::sign]
+        if columns is not None and isinstance(self.model, Linear) and old in values:
+            means = zip(self.basis.noise_columns, columns.mean(axis=0)) if self.model.centres_noise else ()
+            rise = sum(values[slope_name(label)] * mean for label, mean in means)
+            moved[new] = np.exp(moved.pop(old) + rise) if sign > 0 else np.log(moved.pop(old)) - rise
         for design in self.basis.groups:
             covariance = design.covariances[0]
             if (centres := self.centres(design, covariance)).any() and covariance.sds[0] in values:
@@ -60,7 +66,7 @@ class Description(NamedTuple):
         return moved
 
     def at_centres(self, printed: Mapping[str, float | np.ndarray]) -> dict[str, float | np.ndarray]:
-        """Sds and correlations as their priors see them."""
+        """Members of θ as their priors see them."""
         return self._moved(printed, 1)
 
     @property

@@ -11,7 +11,9 @@ from bayesreg.model.expression import evaluate
 from bayesreg.model.layout import CurveLayout, Layout, LinearLayout
 from bayesreg.results.diagnostics import Diagnostics
 from bayesreg.results.route import Marginals, Route, blocks
+from bayesreg.twin import noise_draws
 from bayesreg.twin.description import covariance_matrix
+from bayesreg.twin.terms.smooths import draws_beyond, sds_beyond
 
 
 @dataclass
@@ -55,7 +57,7 @@ class Empirical:
 
 
 def fitted_function(model: Layout, rows: Rows, draws: np.ndarray) -> np.ndarray:
-    """Rows by draws: the regression function, without the effects of new groups."""
+    """Rows by draws: the regression function, without new groups' effects or a smooth's growth past its knots."""
     if isinstance(model, CurveLayout):
         values = dict(zip(model.parameters, draws.T)) | dict(zip(model.inputs, rows.X.T[:, :, None]))
         with np.errstate(all="ignore"):
@@ -104,7 +106,7 @@ class Sampled(Route):
 
     def _new_levels(self, rows: Rows, draws: np.ndarray) -> Iterator[tuple[np.ndarray, GroupRows, np.ndarray]]:
         """For each covariance: the rows whose level the fit has not seen, their groups, and its matrix in each draw."""
-        theta = {name: self.theta_draws(name, draws) for name in self.model.theta}
+        theta = self.model.printed_theta(draws)
         for grouping in self.model.pooled:
             own = rows.groups.get(grouping.name)
             if own and (is_new := own.labels.codes_among(grouping.levels) < 0).any():
@@ -118,25 +120,35 @@ class Sampled(Route):
             variances, axes = np.linalg.eigh(matrices)
             white = rng.standard_normal((len(labels.levels), *variances.shape)) * np.sqrt(np.maximum(variances, 0))
             mu[is_new] += np.einsum("ia,dab,idb->id", Z, axes, white[labels.codes])
+        for name, beyond in rows.smooths.items():
+            if beyond:
+                mu += self.theta_draws(name, draws) * draws_beyond(beyond, len(draws), rng)
         return mu.T
 
-    def log_likelihood(self, rows: Rows) -> np.ndarray:
-        """log p(y | draw) for fitted rows, with a column for each draw."""
-        sd = self.theta_draws("sigma", self.flat) / np.sqrt(1.0 if rows.weights is None else rows.weights[:, None])
-        errors = (rows.y[:, None] - fitted_function(self.model, rows, self.flat)) / sd
-        return -(errors**2) / 2 - np.log(np.sqrt(2 * np.pi) * sd)
+    def _function(self, rows: Rows) -> np.ndarray:
+        return fitted_function(self.model, rows, self.flat)
+
+    def log_likelihood(self, rows: Rows, chosen: np.ndarray | slice) -> np.ndarray:
+        """log p(y | draw, the other rows) for the `chosen` ones of the fitted rows, with a column for each draw."""
+        return noise_draws.log_likelihood(self.model, rows, chosen, self.flat, self._function)
+
+    def _unseen_variances(self, rows: Rows) -> np.ndarray:
+        """What new groups, and smooths past their knots, add to each row."""
+        variances = np.zeros((len(rows), len(self.flat) if rows.groups or rows.smooths else 1))
+        for is_new, (_, Z, _), matrices in self._new_levels(rows, self.flat):
+            variances[is_new] += np.maximum(np.einsum("ia,dab,ib->id", Z, matrices, Z), 0)
+        for name, beyond in rows.smooths.items():
+            if beyond:
+                variances += np.outer(sds_beyond(beyond), self.theta_draws(name, self.flat)) ** 2
+        return variances
 
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Empirical, Empirical | None]]:
-        sigma, rows = self.theta_draws("sigma", self.flat), rows.coded_by(self.model.levels)
+        rows = rows.coded_by(self.model.levels)
         for part in blocks(len(rows), len(self.flat)):
-            piece = rows.take(part)
-            mu = fitted_function(self.model, piece, self.flat)
-            unseen = np.zeros(mu.shape if piece.groups else (len(mu), 1))
-            for is_new, (_, Z, _), matrices in self._new_levels(piece, self.flat):
-                unseen[is_new] = np.sqrt(
-                    unseen[is_new] ** 2 + np.maximum(np.einsum("ia,dab,ib->id", Z, matrices, Z), 0)
-                )
-            observation = (
-                None if weights is None else Empirical(mu, np.hypot(unseen, sigma / np.sqrt(weights[part, None])))
-            )
+            piece, observation = rows.take(part), None
+            carried, still_open = noise_draws.carried_over(self.model, piece, self.flat, self._function)
+            mu, unseen = self._function(piece) + carried, np.sqrt(self._unseen_variances(piece))
+            if weights is not None:
+                sds = still_open * noise_draws.noise_sds(self.model, piece, self.flat, weights[part])
+                observation = Empirical(mu, np.hypot(unseen, sds))
             yield Empirical(mu, unseen if unseen.any() else None), observation

@@ -20,37 +20,40 @@ from bayesreg.model.nonlinear import Nonlinear, right_side
 from bayesreg.results.variables import effect_variables, variable_name
 from bayesreg.twin.description import Description
 from bayesreg.twin.expression import FUNCTIONS, GUARDED_FUNCTIONS
-from bayesreg.twin.families.normal import observe
+from bayesreg.twin.families.normal import Noise, declare_noise, observe
 from bayesreg.twin.priors import random_variable
-from bayesreg.twin.terms.coefficients import declare_coefficients
+from bayesreg.twin.terms.coefficients import CoefficientPrior, declare_coefficients
 from bayesreg.twin.terms.groups import Factor, declare_factor
 from bayesreg.twin.writer import Tensor, Writer
 
 
 class Written(NamedTuple):
-    """A PyMC model, with the pieces that a sampler's change of variables needs. `plain_mean` leaves out the groups."""
+    """A PyMC model, with the pieces that a sampler's change of variables needs. `plain_mean` leaves out the groups.
+
+    `inputs` holds a curve's columns by name.
+    """
 
     model: pm.Model
-    sigma: Tensor
+    noise: Noise
     plain_mean: TensorVariable
+    prior: CoefficientPrior | None
     factors: list[Factor]
+    inputs: dict[str, TensorVariable]
 
 
-def _linear_mean(writer: Writer, model: Linear, sigma: Tensor) -> TensorVariable:
-    mu = pt.zeros(())
+def _linear_mean(writer: Writer, model: Linear, sigma: Tensor) -> tuple[TensorVariable, CoefficientPrior | None]:
+    mu, prior = pt.zeros(()), None
     if model.intercept is not False or writer.basis.columns:
-        coef = declare_coefficients(writer, model, sigma)
+        coef, prior = declare_coefficients(writer, model, sigma)
         # This is pm.Data, without its copy of the design.
         X = pytensor.shared(writer.rows.X, "X", borrow=True)
         pm.modelcontext(None).register_data_var(X, dims=("obs", "column"))
         mu = X @ coef if model.intercept is False else coef[0] + X @ coef[1:]
-    return mu if writer.rows.offset is None else mu + writer.per_row("offset", writer.rows.offset)
+    return mu if writer.rows.offset is None else mu + writer.per_row("offset", writer.rows.offset), prior
 
 
-def _curve(writer: Writer, model: Nonlinear) -> TensorVariable:
-    values: dict[str, Any] = dict(model.fixed)
-    for name, column in zip(writer.basis.columns, writer.rows.X.T):
-        values[name] = writer.per_row(name, column)
+def _curve(writer: Writer, model: Nonlinear, inputs: dict[str, TensorVariable]) -> TensorVariable:
+    values: dict[str, Any] = {**model.fixed, **inputs}
     for name, variable in zip(model.parameters, writer.description.variables):
         values[name] = random_variable(variable.name, model.prior(name), **writer.options)
     tree = right_side(model.formula_for(list(writer.basis.columns)))
@@ -75,15 +78,16 @@ def write_model(description: Description, **options: Any) -> Written:
     with pm.Model(coords=coords, model=None) as built:
         built.add_coord("obs", length=len(rows))
         built.add_coord("column", length=rows.X.shape[1])
-        sigma = writer.scale("sigma", model.sigma or 1.0)
+        noise, prior, inputs = declare_noise(writer), None, {}
         if isinstance(model, Linear):
-            mu, y = _linear_mean(writer, model, sigma), rows.y
+            (mu, prior), y = _linear_mean(writer, model, noise.sigma), rows.y
             factors = [declare_factor(writer, model, design) for design in description.basis.groups]
         else:
+            inputs = {name: writer.per_row(name, column) for name, column in zip(writer.basis.columns, rows.X.T)}
             # As data, and not a constant, y lets a compiled curve be reused.
-            mu, factors, y = _curve(writer, model), [], pm.Data("y observed", rows.y)
-        observe(writer, sum((factor.term for factor in factors), mu), sigma, y)
-    return Written(built, sigma, mu, factors)
+            mu, factors, y = _curve(writer, model, inputs), [], pm.Data("y observed", rows.y)
+        observe(writer, sum((factor.term for factor in factors), mu), noise, y)
+    return Written(built, noise, mu, prior, factors, inputs)
 
 
 def _free_values(description: Description, written: Written, point: np.ndarray) -> dict[str, np.ndarray]:

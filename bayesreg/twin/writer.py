@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
-from bayesreg.model.priors import Scale, ScalePrior
+from bayesreg.model.priors import Prior, Scale, ScalePrior
 from bayesreg.results.variables import variable_name
 from bayesreg.twin.description import Description
 from bayesreg.twin.priors import random_variable
@@ -28,6 +28,13 @@ class Writer:
         if scale == "evidence":
             return np.float64(self.description.chosen[name])
         return np.float64(scale)
+
+    def member(self, name: str, setting: Prior | float | str) -> Tensor:
+        """Of the noise's shape, under its printed name."""
+        if isinstance(setting, Prior):
+            options = self.options if setting.support != (-np.inf, np.inf) else {}
+            return random_variable(variable_name(name, ()), setting, **options)
+        return np.float64(self.description.printed_chosen[name] if isinstance(setting, str) else setting)
 
     def per_row(self, name: str, values: np.ndarray | None) -> TensorVariable:
         name = variable_name(name, (*self.taken, "y", "obs", "chain", "draw", "column", "mu", "mu_y"))

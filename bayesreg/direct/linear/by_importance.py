@@ -9,17 +9,15 @@ from bayesreg.direct.integrators.importance import WANTED_ERROR, Integration
 from bayesreg.direct.integrators.peak import Peak, climb_from_each
 from bayesreg.direct.integrators.points import Error, WeightedPoints, resampled
 from bayesreg.direct.integrators.proposal import Proposal
-from bayesreg.direct.linear import landmarks
 from bayesreg.direct.linear.propriety import Tails
 from bayesreg.direct.linear.space import OrthogonalSpace, ThetaSpace
-from bayesreg.direct.linear.weighing import Weighing
-from bayesreg.direct.marginals import WeightedMarginals
+from bayesreg.direct.linear.starts import starts_of
+from bayesreg.direct.linear.weighing import OnPoints
 from bayesreg.direct.solvers.components import Components
 from bayesreg.direct.solvers.form import Query
 from bayesreg.direct.terms.groups import theta_values
 from bayesreg.direct.theta import Theta
 from bayesreg.errors import ConvergenceError
-from bayesreg.results.route import Marginals
 
 # In the units of a solver's cost: about 50 µs a point.
 _COSTLY = 5e4
@@ -38,7 +36,7 @@ def _power_of_two(wanted: float, least: int, most: int) -> int:
 
 def _peaks(space: ThetaSpace) -> list[Peak]:
     """Those that may hold any mass, from the one that holds most."""
-    starts = landmarks.starts(space)
+    starts = starts_of(space)
     rounding = space.solver.rounding(space.theta(list(starts[0])))
     best, *others = sorted(climb_from_each(space.log_density, starts, rounding, 1e-2), key=lambda own: -own.log_mass)
     found = [best]
@@ -68,10 +66,8 @@ def _require_accurate(error: Error, sample: WeightedPoints, most_in_an_sd: float
         )
 
 
-class ByImportance(Weighing):
+class ByImportance(OnPoints):
     """θ has many weighted points, since each takes only the marginal likelihood. The mixture has just enough."""
-
-    method = "importance"
 
     def __init__(self, space: ThetaSpace, tails: Tails) -> None:
         self.tails, cost = tails, space.solver.cost
@@ -84,12 +80,12 @@ class ByImportance(Weighing):
         _require_accurate(error, self.sample, _MOST_ERROR_IN_AN_SD)
         self.log_normaliser, self.values = self.sample.log_integral, self._values(self.sample, printed=False)
         self.components, self.weights, of_mixture = self._mixture(_power_of_two(1e7 / cost, 64, 256), error)
-        self.for_printing, self.printed, of_printed = self.sample, self.values, error
+        for_printing, of_printed = self.sample, error
         if any(grouping.centres.any() for grouping in space.model.pooled):
             # Far from its centre, a correlation is all but ±1, and its tiny sd comes from rare values.
-            self.for_printing, of_printed = integration.until_accurate(partial(self._watched, printed=True), most // 4)
-            _require_accurate(of_printed, self.for_printing, math.inf)
-            self.printed = self._values(self.for_printing, printed=True)
+            for_printing, of_printed = integration.until_accurate(partial(self._watched, printed=True), most // 4)
+            _require_accurate(of_printed, for_printing, math.inf)
+        self.printed, self.printed_weights = self._values(for_printing, printed=True), for_printing.weights
         of_means = max(math.hypot(error.of_means, of_mixture.of_means), of_printed.of_means)
         of_sds = max(math.hypot(error.of_sds, of_mixture.of_sds), of_printed.of_sds)
         self.error = max(of_means, min(of_sds, _PROMISED_ERROR))
@@ -107,12 +103,13 @@ class ByImportance(Weighing):
         """A point with no weight may be so far out that its values overflow, so it stands at the heaviest."""
         points = np.where(sample.weights > _LEAST_WEIGHT, sample.points, sample.points[:, [sample.weights.argmax()]])
         values = theta_values(self.space.model, self.space.theta(list(points)), printed)
-        return {name: np.asarray(values[name]) for name in self.space.names}
+        names = self.space.model.printed_theta_names if printed else self.space.names
+        return {name: np.asarray(values[name]) for name in names}
 
     def _with_sds(self, by_name: dict[str, np.ndarray]) -> np.ndarray:
         """A row for each member whose sd exists."""
         rows = [values for name, values in by_name.items() if self.tails.order(name) > 2]
-        return np.reshape(rows, (len(rows), len(by_name[self.space.names[0]])))
+        return np.reshape(rows, (len(rows), len(next(iter(by_name.values())))))
 
     def _probes(self) -> list[Query]:
         """The coefficients, and for each factor the effects of a few levels and of a new one."""
@@ -151,12 +148,6 @@ class ByImportance(Weighing):
         return Components(self.space.solver, self.space.theta(list(self.sample.points[:, used])), len(used)), weights[
             used
         ]
-
-    def marginal(self, name: str) -> Marginals:
-        order = self.tails.order(name)
-        return WeightedMarginals(
-            self.printed[name][None], self.for_printing.weights, order, is_positive=order < math.inf
-        )
 
     def draw(self, n: int, rng: np.random.Generator) -> Theta:
         """Each distinct point needs a factorisation, so where those are costly the draws share fewer points."""

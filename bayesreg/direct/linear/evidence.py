@@ -12,6 +12,7 @@ from bayesreg.direct.integrators.peak import LogDensity, climb_from_each, height
 from bayesreg.direct.linear import landmarks
 from bayesreg.direct.linear.by_importance import rough_points
 from bayesreg.direct.linear.space import ThetaSpace
+from bayesreg.direct.linear.starts import starts_of
 from bayesreg.direct.solvers.solver import Solver
 from bayesreg.direct.terms import correlations
 from bayesreg.direct.terms.groups import theta_values
@@ -99,7 +100,7 @@ def _scales_with_sigma(space: ThetaSpace) -> bool:
 
 
 def _joint_optimum(space: ThetaSpace, limits: dict[str, Range]) -> dict[str, float]:
-    starts = [] if space.suits_a_grid else landmarks.starts(space)
+    starts = [] if space.suits_a_grid else starts_of(space)
     rounding = space.solver.rounding(space.theta(list(starts[0])) if starts else None)
     if not _scales_with_sigma(space):
         return _optimum(space.log_density, space, limits, starts, rounding)
@@ -110,7 +111,8 @@ def _joint_optimum(space: ThetaSpace, limits: dict[str, Range]) -> dict[str, flo
 
     others = {name: limit for name, limit in limits.items() if name != "sigma"}
     point = _optimum(at_best_sigma, space, others, [start[1:] for start in starts], rounding) if others else {}
-    return {"sigma": float(space.solver.misfit(space.theta([0.0, *point.values()])).best_log_sigma), **point}
+    theta = space.theta([0.0, *point.values()])
+    return {"sigma": float(space.solver.misfit(theta).best_log_sigma - theta.log_sigma), **point}
 
 
 def _values(space: ThetaSpace, point: dict[str, float]) -> dict[str, float]:
@@ -158,10 +160,14 @@ def _notes(space: ThetaSpace, point: dict[str, float], limits: dict[str, Range])
     owners: dict[str, Covariance] = {name: own for own in space.covariances for name in (*own.sds, *own.pairs)}
     found = []
     for name in space.model.evidence_names:
-        (low, high), near = limits[name], 5 if name in space.model.scales else 0.1
+        if any(name == smooth.sd_name for smooth in space.model.smooths) and point[name] < limits[name][0] + 5:
+            continue  # A smooth that is straight has a note of its own.
+        (low, high), near = limits[name], 5 if name in space.model.scales else 0.1 if name in owners else 3
         if low + near < point[name] < high - near:
             continue
-        if name in owners and (name in space.model.correlations or point[name] < low + near):
+        if name in space.model.noise_shape:
+            found.append(f"as {name} goes to its {'lower' if point[name] < low + near else 'upper'} limit")
+        elif name in owners and (name in space.model.correlations or point[name] < low + near):
             found.append(f"as {', '.join(owners[name].sds)} and their correlations lose a dimension")
         else:
             # A ratio to σ that has no limit means that σ has gone to zero.
@@ -175,7 +181,7 @@ def _notes(space: ThetaSpace, point: dict[str, float], limits: dict[str, Range])
 
 def _limits(space: ThetaSpace) -> dict[str, Range]:
     inner, chosen = space.solver.form.inner, space.model.evidence_names
-    if inner and space.names == ["sigma", inner.scale] and _scales_with_sigma(space):
+    if inner and space.names == ["sigma", inner.scale] and _scales_with_sigma(space) and not space.is_sheared:
         return {"sigma": (-math.inf, math.inf), space.names[1]: landmarks.spectral_range(space, _MARGIN)}
     margins = [(_MARGIN if name in chosen else 7.0) + (10 if name == "sigma" else 0) for name in space.names]
     return dict(zip(space.names, landmarks.ranges(space, margins)))

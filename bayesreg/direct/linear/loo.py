@@ -1,4 +1,8 @@
-"""Leave-one-out predictive densities, with no draws. They are as exact as the posterior of θ is."""
+"""Leave-one-out predictive densities, with no draws. They are as exact as the posterior of θ is.
+
+Under serial errors the other rows include both neighbours in time. Given those, a row is again one observation of a
+linear function of the coefficients, with noise of its own, so the same formulas hold.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,16 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.data.rows import Rows
+from bayesreg.data.series import Order, in_steps
 from bayesreg.direct.families.normal import log_predictive_density
 from bayesreg.direct.integrators.lattice import may_hold_mass, survey
 from bayesreg.direct.linear import landmarks
 from bayesreg.direct.linear.by_importance import ByImportance
+from bayesreg.direct.linear.observations import Neighbour, predicted
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.weighing import OnGrid
 from bayesreg.direct.solvers.components import Components
 from bayesreg.direct.solvers.solver import Solver
 from bayesreg.direct.solvers.summary import reduce_rows
 from bayesreg.errors import InputError, locate
+from bayesreg.model.layout import LinearLayout
 
 # Below this, 1 − leverage has lost too many digits to divide by.
 _LEAST_ROOM = 1e-6
@@ -28,6 +35,22 @@ _LEAST_OVERLAP = 0.5
 _MOST_CELLS = 10_000_000
 
 
+class _Fitted(NamedTuple):
+    """The rows; and under serial errors, for each side, every row's neighbour there and the steps to it."""
+
+    rows: Rows
+    neighbours: list[tuple[np.ndarray, np.ndarray]]
+
+    @classmethod
+    def of(cls, model: LinearLayout, rows: Rows) -> "_Fitted":
+        if not model.serial or not rows.series:
+            return cls(rows.coded_by(model.levels), [])
+        order = Order.of(rows.series)
+        place, steps = np.argsort(order.rows), in_steps(order.gaps, model.serial.step)
+        before, after = (np.roll(order.rows, 1), steps), (np.roll(order.rows, -1), np.roll(steps, -1))
+        return cls(rows.coded_by(model.levels), [(at[place], own[place]) for at, own in (before, after)])
+
+
 class _Errors(NamedTuple):
     """Rows by values of the scales: the squared residual, and the variances of the fitted value and of the noise."""
 
@@ -36,11 +59,10 @@ class _Errors(NamedTuple):
     noise: np.ndarray
 
     @classmethod
-    def at(cls, components: Components, rows: Rows) -> "_Errors":
-        mean, variance = components.moments(components.form.at_rows(rows))
-        noise = components.noise_variance
-        if rows.weights is not None:
-            noise = np.multiply.outer(noise, 1 / rows.weights).T
+    def at(cls, components: Components, fitted: "_Fitted", part: slice) -> "_Errors":
+        rows = fitted.rows.take(part)
+        neighbours = [Neighbour(fitted.rows.take(at[part]), steps[part]) for at, steps in fitted.neighbours]
+        mean, variance, noise = predicted(components, rows, rows.weights, neighbours)
         return cls((rows.y[:, None] - mean) ** 2, variance, noise)
 
     @property
@@ -84,21 +106,22 @@ def _by_reweighting(errors: _Errors, weights: np.ndarray, rim: np.ndarray | None
     return fitted, np.where(is_sound, -peak[:, 0] - np.log(total), np.nan)
 
 
-def _by_leverage(posterior: LinearPosterior, rows: Rows) -> np.ndarray:
+def _by_leverage(posterior: LinearPosterior, fitted: _Fitted) -> np.ndarray:
+    rows = fitted.rows
     weighing, components, weights = posterior.weighing, posterior.components, posterior.weights
     # Among few rows, one can move θ far enough to need more points than the mixture has.
     if isinstance(weighing, ByImportance) and len(rows) * len(weighing.sample) < _MOST_CELLS:
         components, weights = weighing.components_at(weighing.sample.weights)
     rim, scores = weighing.lattice.rim if isinstance(weighing, OnGrid) else None, np.empty((2, len(rows)))
     for part in components.row_blocks(len(rows)):
-        errors = _Errors.at(components, rows.take(part))
+        errors = _Errors.at(components, fitted, part)
         scores[:, part] = (
             _by_reweighting(errors, weights, rim) if posterior.is_mixture else _in_closed_form(errors, posterior.df)
         )
     return scores
 
 
-def _suspects(posterior: LinearPosterior, rows: Rows, without: np.ndarray, is_refitted: np.ndarray) -> np.ndarray:
+def _suspects(posterior: LinearPosterior, fitted: _Fitted, without: np.ndarray, is_refitted: np.ndarray) -> np.ndarray:
     """The rows whose absence would do most for scales that lie off the grid.
 
     Where a prior conflicts with the data, removing one row can raise a second mode far from the first. Leaving out
@@ -110,9 +133,9 @@ def _suspects(posterior: LinearPosterior, rows: Rows, without: np.ndarray, is_re
     nodes, heights = survey(posterior.space.log_density, landmarks.ranges(posterior.space))
     components = Components(posterior.solver, posterior.space.theta(nodes), heights.size)
     largest, row_of_largest = np.zeros(heights.size), np.zeros(heights.size, int)
-    for part in components.row_blocks(len(rows)):
+    for part in components.row_blocks(len(fitted.rows)):
         with np.errstate(all="ignore"):
-            lifts = without[part, None] - _Errors.at(components, rows.take(part)).log_density_without()
+            lifts = without[part, None] - _Errors.at(components, fitted, part).log_density_without()
         lifts[is_refitted[part]] = 0
         own = lifts.max(axis=0)
         is_larger = own > largest
@@ -123,7 +146,8 @@ def _suspects(posterior: LinearPosterior, rows: Rows, without: np.ndarray, is_re
 
 def _by_refit(posterior: LinearPosterior, rows: Rows, row: int) -> float:
     """log p(y) − log p(y without the row), with an integral of its own."""
-    summary, model = reduce_rows(rows.take(np.arange(len(rows)) != row)), posterior.space.model
+    others = rows.take(np.arange(len(rows)) != row)
+    summary, model = reduce_rows(others), posterior.space.model
     if not summary.n and not len(model.flat_columns) and all(p.proper for p in model.unknown_scales.values()):
         return posterior.log_normaliser
     try:
@@ -132,7 +156,7 @@ def _by_refit(posterior: LinearPosterior, rows: Rows, row: int) -> float:
         rest = replace(model, groupings=tuple(replace(own, levels=summary.levels[own.name]) for own in model.groupings))
         if model.fixed_effects and rest.n_effects < model.n_effects:
             raise InputError("It has leverage 1.")
-        return posterior.log_normaliser - LinearPosterior(Solver(summary, rest)).log_normaliser
+        return posterior.log_normaliser - LinearPosterior(Solver(summary, rest, rows=others)).log_normaliser
     except InputError as error:
         raise InputError(
             f"The other rows cannot predict {locate(rows.labels, [row])} at all, so there is no leave-one-out "
@@ -142,7 +166,7 @@ def _by_refit(posterior: LinearPosterior, rows: Rows, row: int) -> float:
 
 def leave_one_out(posterior: LinearPosterior, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """For each row, log p(yᵢ | all rows) and log p(yᵢ | the other rows)."""
-    coded = rows.coded_by(posterior.model.levels)
+    coded = _Fitted.of(posterior.model, rows)
     within, without = _by_leverage(posterior, coded)
     is_refitted = np.isnan(without)
     without[is_refitted] = [_by_refit(posterior, rows, int(row)) for row in np.flatnonzero(is_refitted)]

@@ -16,7 +16,7 @@ from bayesreg.direct.priors import scale_density
 from bayesreg.direct.solvers.solver import Solver
 from bayesreg.errors import InputError
 from bayesreg.model.layout import Grouping
-from bayesreg.model.priors import EVIDENCE, LKJ, describe
+from bayesreg.model.priors import EVIDENCE, LKJ, Uniform, describe
 
 # The step, −1 or 1, of the log of each scale that moves.
 type Ray = dict[str, int]
@@ -25,6 +25,8 @@ _SIGMA_CURE = "Give sigma as a number, or a prior such as InvGammaVariance(2, 1)
 # A moment this near to diverging is decided by scales past 1e70, and is reported as not existing.
 _MOMENT_MARGIN = 0.2
 _FAST_DECAY = 5
+# In a ray: rho nears 1 as σ grows, so that what is new in each error keeps its size.
+NEAR_ONE = "1/sqrt(1 - rho)"
 
 
 class Tails(NamedTuple):
@@ -163,6 +165,17 @@ def _rays(names: list[str]) -> Iterator[Ray]:
         yield dict.fromkeys(names, 1)
 
 
+def _order_near_one(solver: Solver) -> float:
+    """Each series then gains a level of its own, which costs a power of σ unless the flat columns hold it."""
+    model = solver.model
+    if not model.serial or model.serial.bounds[1] < 1 or "sigma" not in model.unknown_scales or not solver.products:
+        return math.inf
+    if not isinstance(rho := model.serial.rho, LKJ | Uniform):
+        return math.inf
+    of_rho = 2 * rho.eta if isinstance(rho, LKJ) else 2
+    return of_rho - scale_density(model.unknown_scales["sigma"]).tail_slopes[1] + solver.products.n_free_series
+
+
 def require_proper(solver: Solver) -> Tails:
     """Refuse an improper posterior."""
     ranks, form = identified_ranks(solver), solver.form
@@ -186,6 +199,13 @@ def require_proper(solver: Solver) -> Tails:
         if slope > -_FAST_DECAY and max(ray.values()) > 0:
             rays.append(ray)
             orders.append(-slope - _MOMENT_MARGIN)
+    if (order := _order_near_one(solver)) <= 0:
+        raise InputError(
+            "The posterior is improper: it has infinite mass as rho nears 1. Leave out the prior on sigma."
+        )
+    if order <= 2 + _MOMENT_MARGIN:
+        rays.append({"sigma": 1, NEAR_ONE: 1})
+        orders.append(order - _MOMENT_MARGIN)
     return Tails(rays, orders, _notes(ranks))
 
 

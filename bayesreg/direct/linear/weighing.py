@@ -1,17 +1,19 @@
-"""The posterior of θ, in closed form or on a grid. Given θ the rest is normal, so a route only weighs points of θ."""
+"""The posterior of θ, by each way of weighing its points. Given θ, the rest is normal."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesreg.direct.integrators import lattice
+from bayesreg.direct.integrators.points import resampled
 from bayesreg.direct.linear import landmarks
 from bayesreg.direct.linear.propriety import Tails
 from bayesreg.direct.linear.space import ThetaSpace
-from bayesreg.direct.marginals import ConjugateSigma, GriddedScale
+from bayesreg.direct.marginals import ConjugateSigma, GriddedScale, WeightedMarginals
 from bayesreg.direct.solvers.components import Components
 from bayesreg.direct.theta import Theta, Values
 from bayesreg.results.route import Marginals
@@ -45,7 +47,7 @@ def conjugate_sigma(space: ThetaSpace) -> tuple[float, float] | None:
     """The prior's a and b, if σ is the only unknown and every other sd is proportional to it."""
     if space.names != ["sigma"] or space.model.pooled or not all(block.relative for block in space.model.blocks):
         return None
-    return space.densities["sigma"].conjugate
+    return None if space.model.noise_formula else space.densities["sigma"].conjugate
 
 
 class Given(Weighing):
@@ -71,11 +73,11 @@ class Conjugate(Weighing):
     method = "closed form"
 
     def __init__(self, space: ThetaSpace, a: float, b: float) -> None:
-        self.space, misfit = space, space.solver.misfit(space.theta([0.0]))
+        self.space, misfit = space, space.solver.misfit(space.at_log_sigma(0.0))
         self.df = misfit.free_rows + 2 * a
         self.sigma = ConjugateSigma(self.df / 2, float(misfit.squares) / 2 + b)
         log_sigma, half = math.log(self.sigma.rate / self.sigma.shape) / 2, self.df / 2
-        theta = space.theta([log_sigma])
+        theta = space.at_log_sigma(log_sigma)
         self.components, self.weights = Components(space.solver, theta), np.ones(1)
         # The joint density at any σ, over the posterior density there.
         log_posterior = math.log(2) + half * (math.log(half) - 1) - math.lgamma(half) - log_sigma
@@ -85,7 +87,45 @@ class Conjugate(Weighing):
         return self.sigma
 
     def draw(self, n: int, rng: np.random.Generator) -> Theta:
-        return self.space.theta([np.log(self.sigma.rate / rng.gamma(self.sigma.shape, size=n)) / 2])
+        return self.space.at_log_sigma(np.log(self.sigma.rate / rng.gamma(self.sigma.shape, size=n)) / 2)
+
+
+class OnPoints(Weighing):
+    """Weighted points. The members of θ have their `printed` values at more of them than the mixture has."""
+
+    method = "importance"
+    tails: Tails
+    printed: Mapping[str, np.ndarray]
+    printed_weights: np.ndarray
+
+    def marginal(self, name: str) -> Marginals:
+        order = self.tails.order(name)
+        return WeightedMarginals(self.printed[name][None], self.printed_weights, order, is_positive=order < math.inf)
+
+
+class KeptPoints(NamedTuple):
+    """What a weighing on points found, for a posterior whose rows are gone. `theta` and `weights` are the mixture's."""
+
+    theta: Theta
+    weights: np.ndarray
+    printed: Mapping[str, np.ndarray]
+    printed_weights: np.ndarray
+    log_normaliser: float
+    error: float
+    notes: Sequence[str]
+
+    @classmethod
+    def of(cls, weighing: OnPoints) -> "KeptPoints":
+        return cls(weighing.components.theta, *(getattr(weighing, name) for name in cls._fields[1:]))
+
+
+class Restored(OnPoints):
+    def __init__(self, space: ThetaSpace, tails: Tails, kept: KeptPoints) -> None:
+        theta, self.weights, self.printed, self.printed_weights, self.log_normaliser, self.error, self.notes = kept
+        self.tails, self.components = tails, Components(space.solver, theta, len(self.weights))
+
+    def draw(self, n: int, rng: np.random.Generator) -> Theta:
+        return self.components.theta.take(resampled(self.weights, n, rng))
 
 
 class OnGrid(Weighing):

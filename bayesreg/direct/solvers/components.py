@@ -8,10 +8,12 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from bayesreg.data.rows import Rows
 from bayesreg.direct.solvers.form import Loads, Query
 from bayesreg.direct.solvers.solver import Solved, Solver, distinct
-from bayesreg.direct.terms import groups
+from bayesreg.direct.terms import groups, noise
 from bayesreg.direct.theta import Theta, Values
+from bayesreg.model.noise import RHO
 from bayesreg.results.route import blocks
 
 _CACHED_CELLS = 30_000_000
@@ -47,10 +49,15 @@ class _Batch:
     def w(self, coordinates: np.ndarray) -> np.ndarray:
         return self.times(coordinates, self.solved.factors.axes.mT)
 
+    @property
+    def eliminations(self) -> np.ndarray:
+        """Which of the eliminations of the effects each point uses."""
+        return np.arange(len(self.solved.eliminated.log_det))[self.solved.effects_at][self.which]
+
     def effects(self, w: np.ndarray, noise: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The effects given w, for the `noise` of all the points."""
         eliminated, found = self.solved.eliminated, {name: own[self.points] for name, own in noise.items()}
-        which = np.arange(len(eliminated.log_det))[self.solved.effects_at][self.which]
+        which = self.eliminations
         for part in blocks(len(w), sum(own[0].size * own.shape[1] for own in noise.values()), 1 << 20):
             drawn = eliminated.draw(which[part], _signed(w[part]), {name: own[part] for name, own in found.items()})
             for name, own in drawn.items():
@@ -136,6 +143,21 @@ class Components:
         variance *= self.noise_variance[:, None]
         return mean.T, variance.T
 
+    @property
+    def noise_shapes(self) -> np.ndarray:
+        """A row for each point."""
+        return np.reshape([self._each(value) for value in self.theta.noise_shape.values()], (-1, self.count)).T
+
+    def relative_sds(self, rows: Rows) -> np.ndarray:
+        """Rows by points: each row's noise sd over σ, before any weight."""
+        logs = noise.log_relative_sds(self.form.model, self.theta.noise_shape, rows)
+        return np.broadcast_to(np.exp(logs), (self.count, len(rows))).T
+
+    def carried(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows by points: the correlation φ across each gap, and 1 − φ²."""
+        share, fresh = noise.carried(self._each(self.theta.noise_shape[RHO]), steps)
+        return share.T, fresh.T
+
     @cached_property
     def means(self) -> np.ndarray:
         """The mean of w at each point."""
@@ -202,11 +224,19 @@ class Components:
                 effects[name][batch.points] = own
         return effects
 
+    def _squares(self, signed: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The weighted RSS at each point's row of `signed`, with its effects."""
+        squares = np.empty(self.count)
+        for batch in self._batches():
+            own = {name: values[batch.points] for name, values in effects.items()}
+            squares[batch.points] = batch.solved.eliminated.squares(batch.eliminations, signed[batch.points], own)
+        return squares
+
     def modes(self) -> tuple[np.ndarray, np.ndarray]:
         """The means of the coefficients and effects at each point, and the weighted RSS there."""
         w, effects = self.means, self._effect_means(self.means)
         coef = self.form.baseline.coef + self.form.displacement(w)
-        return self._printed(coef, effects), self.solver.effects.squares(_signed(w), effects)
+        return self._printed(coef, effects), self._squares(_signed(w), effects)
 
     def _effects_log_density(self, values: np.ndarray, w: np.ndarray) -> np.ndarray:
         """Given w, their precision is (ZᵀWZ + (ΛΛᵀ)⁻¹)/σ². This leaves out the powers of 2π."""
@@ -221,10 +251,10 @@ class Components:
                 gaps[name] = groups.centred_effects(grouping, printed) - means[name]
                 squares += (np.linalg.solve(self._roots[name], gaps[name]) ** 2).sum(axis=(1, 2))
                 total -= groups.log_det_of_prior(grouping, self.theta)
-        squares += self.solver.effects.squares(np.zeros((self.count, self.form.size + 1)), gaps)
+        squares += self._squares(np.zeros((self.count, self.form.size + 1)), gaps)
         for batch in self._batches():
-            total[batch.points] += batch.solved.eliminated.log_det[batch.solved.effects_at][batch.which] / 2
-        return total - squares / self.noise_variance / 2
+            total[batch.points] += batch.solved.eliminated.log_det[batch.eliminations] / 2
+        return total - self.solver.noise_log_det(self.theta) / 2 - squares / self.noise_variance / 2
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         """The log density at each point of its row of coefficients and effects."""

@@ -1,8 +1,8 @@
 """Integrates the effects of several crossed or nested factors out of the rows.
 
 The largest factor goes level by level, as in `effects.py`. With Mⱼ = I + AAᵀ for its level j, and with Tⱼ extended to
-the other effects b, that leaves the cross-products G = within + Σ TⱼᵀMⱼ⁻¹Tⱼ of [b, w, y]. One Cholesky factorisation
-of G, with b's part made I + ΛᵀGΛ, then takes out b.
+the other effects b, that leaves the cross-products G = within + Σ TⱼᵀMⱼ⁻¹Tⱼ of [b, w, y], from which
+`dense_effects.py` takes out b.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 
 from bayesreg.direct.solvers.crossing import Crossing
+from bayesreg.direct.solvers.dense_effects import DenseEffects
 from bayesreg.direct.solvers.effects import EffectMoments, log_determinant
 from bayesreg.direct.solvers.form import Loads
 from bayesreg.direct.solvers.kernels import root_of_identity_plus_gram, solve_lower, solve_transposed
@@ -77,18 +77,6 @@ class Crossed:
         dense_cost = 4 * crossing.within.size + len(crossing.within) ** 3 / 100
         self.cost = self.largest.cost + self.table.products.nnz + dense_cost
 
-    def times_root(self, roots: Mapping[str, np.ndarray], matrices: np.ndarray, transposed: bool) -> None:
-        """Multiply the rows of b in each matrix, in place, by its Λ or by Λᵀ."""
-        for name, span in self.crossing.spans.items():
-            root = roots[name].mT if transposed else roots[name]
-            size = root.shape[1]
-            parts = np.split(matrices[:, span], size, axis=1)
-            for at in range(size) if transposed else reversed(range(size)):
-                parts[at] *= root[:, at, at, None, None]
-                for other in range(at + 1, size) if transposed else range(at):
-                    if root[:, at, other].any():
-                        parts[at] += root[:, at, other, None, None] * parts[other]
-
     def _cross_products(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """G at each Λ of the largest factor, and that factor's log determinant."""
         largest, table, n_dense, count = self.largest, self.table, self.n_dense, len(root)
@@ -110,19 +98,10 @@ class Crossed:
     def _links_by_effect(self) -> sparse.csr_array:
         return self.crossing.links.T.tocsr()
 
-    def eliminate(self, roots: Mapping[str, np.ndarray]) -> "CrossedGiven":
-        n_dense = self.n_dense
+    def eliminate(self, roots: Mapping[str, np.ndarray], shapes: np.ndarray) -> "CrossedGiven":
         G, log_det = self._cross_products(roots[self.largest.name])
-        self.times_root(roots, G, transposed=True)
-        self.times_root(roots, G.mT, transposed=True)
-        G[:, range(n_dense), range(n_dense)] += self.prior_precisions
-        for at, matrix in enumerate(G):
-            _, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
-            # Rounding has then swamped the noise, which takes sds that are millions of times σ.
-            if failed or not np.isfinite(matrix[-1, -1]):
-                matrix[:], log_det[at] = np.eye(len(matrix)), np.inf
-        log_det += 2 * np.log(G.diagonal(axis1=1, axis2=2)[:, :n_dense]).sum(axis=1)
-        return CrossedGiven(self, roots, G, G[:, n_dense:, n_dense:].mT @ self.crossing.back, log_det)
+        dense = DenseEffects.of(G, self.crossing.spans, roots, self.prior_precisions)
+        return CrossedGiven(self, dense, dense.rows_left @ self.crossing.back, log_det + dense.log_det)
 
     @cached_property
     def _directions(self) -> sparse.csr_array:
@@ -146,15 +125,15 @@ class Crossed:
             amounts = []
             for name, own in loads.items():
                 if name == largest.name:
-                    gains, variance = largest.gains(given.roots[name], own)
+                    gains, variance = largest.gains(given.dense.roots[name], own)
                     pull = largest.pull(gains, own.codes)
                     values = np.moveaxis(gains, 0, -1)
                 else:
                     values = np.broadcast_to(own.values, (count, *own.values.shape))
                 amounts.append(values.reshape(count, n_functions, -1))
             every = np.concatenate(amounts, axis=2)
-            pull += forms.linear(every, given.dense_pull)
-            return EffectMoments(self.crossing.back.T @ pull, variance + forms.quadratic(every, given.dense_covariance))
+            pull += forms.linear(every, given.dense.pull)
+            return EffectMoments(self.crossing.back.T @ pull, variance + forms.quadratic(every, given.dense.covariance))
 
         return at
 
@@ -178,52 +157,25 @@ class FixedCrossed(Crossed):
         super().__init__(crossing)
         self.prior_precisions[[span.start for span in crossing.spans.values()]] = 1e200
 
-    def eliminate(self, roots: Mapping[str, np.ndarray]) -> "CrossedGiven":
-        return super().eliminate({name: np.full((1, 1, 1), 1e40) for name in (self.largest.name, *self.crossing.spans)})
+    def eliminate(self, roots: Mapping[str, np.ndarray], shapes: np.ndarray) -> "CrossedGiven":
+        vast = {name: np.full((1, 1, 1), 1e40) for name in (self.largest.name, *self.crossing.spans)}
+        return super().eliminate(vast, shapes)
 
 
 @dataclass(frozen=True)
 class CrossedGiven:
-    """`lower` holds the Cholesky factor at each value of the `roots`."""
-
     crossed: Crossed
-    roots: Mapping[str, np.ndarray]
-    lower: np.ndarray
+    dense: DenseEffects
     rows: np.ndarray
     log_det: np.ndarray
 
-    def _solved(self, at: int, right: np.ndarray) -> np.ndarray:
-        """L⁻ᵀ·right, for b's part L of one factor."""
-        return lapack.dtrtrs(self.lower[at, : self.crossed.n_dense].T, right)[0]
-
-    @cached_property
-    def dense_pull(self) -> np.ndarray:
-        """The mean of b for each of the orthonormal columns of w and y."""
-        n_dense = self.crossed.n_dense
-        pull = np.array([self._solved(at, lower[n_dense:, :n_dense].T) for at, lower in enumerate(self.lower)])
-        self.crossed.times_root(self.roots, pull, transposed=False)
-        return pull
-
-    @cached_property
-    def dense_covariance(self) -> np.ndarray:
-        """The covariance of b given w, over σ²."""
-        n_dense = self.crossed.n_dense
-        halves = np.array([lapack.dpotri(lower[:n_dense, :n_dense].T)[0].T for lower in self.lower])
-        halves[:, range(n_dense), range(n_dense)] /= 2
-        covariance = halves + halves.mT
-        self.crossed.times_root(self.roots, covariance, transposed=False)
-        self.crossed.times_root(self.roots, covariance.mT, transposed=False)
-        return covariance
-
     def draw(self, which: np.ndarray, signed: np.ndarray, noise: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        crossed, largest, n_dense = self.crossed, self.crossed.largest, self.crossed.n_dense
+        crossed, largest = self.crossed, self.crossed.largest
         white = signed @ crossed.crossing.back.T
-        dense = np.hstack([noise[name].reshape(len(signed), -1) for name in crossed.crossing.spans])
-        for at in np.unique(which):
-            own = which == at
-            dense[own] = self._solved(at, (dense[own] + white[own] @ self.lower[at, n_dense:, :n_dense]).T).T
-        roots = {name: root[which] for name, root in self.roots.items()}
-        crossed.times_root(roots, dense[:, :, None], transposed=False)
+        dense = self.dense.draw(which, white, noise)
         effects = {name: dense[:, span].reshape(noise[name].shape) for name, span in crossed.crossing.spans.items()}
-        targets = crossed.targets(white, dense)
-        return effects | {largest.name: largest.effects_given(roots[largest.name], targets, noise[largest.name])}
+        root, targets = self.dense.roots[largest.name][which], crossed.targets(white, dense)
+        return effects | {largest.name: largest.effects_given(root, targets, noise[largest.name])}
+
+    def squares(self, which: np.ndarray, signed: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
+        return self.crossed.squares(signed, effects)

@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 from bayesreg.direct.solvers.effects import OneFactor
 from bayesreg.direct.solvers.form import Form
 from bayesreg.direct.solvers.group_summary import Cells, split_by_level
-from bayesreg.direct.solvers.kernels import solve_lower
+from bayesreg.direct.solvers.kernels import orthonormal_basis, solve_lower
 from bayesreg.direct.solvers.summary import Summary
 
 MAX_DENSE_EFFECTS = 5_000
@@ -53,15 +53,6 @@ def _entries(cells: Cells, starts: Sequence[int], n_levels: Sequence[int]) -> tu
     columns = starts[1] + n_levels[1] * np.arange(cells.products.shape[1])[:, None] + cells.levels[1]
     rows, columns = np.broadcast_arrays(rows, columns)
     return cells.products.ravel(), rows.ravel(), columns.ravel()
-
-
-def _orthonormal_basis(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A map that makes the columns orthonormal, less any that only repeat the others; and the map back."""
-    lengths = np.linalg.norm(rows, axis=0)
-    lengths[lengths == 0] = 1
-    _, singular, right = np.linalg.svd(rows / lengths, full_matrices=False)
-    kept = singular > 1e-15 * singular[0]
-    return (right[kept] / lengths).T / singular[kept], singular[kept, None] * right[kept] * lengths
 
 
 @dataclass(frozen=True)
@@ -103,7 +94,7 @@ class Crossing:
 
 def cross(form: Form, factors: Mapping[str, OneFactor], columns: Mapping[str, Sequence[int]]) -> Crossing:
     """For these `columns` of two or more factors."""
-    summary, (forth, back) = form.summary, _orthonormal_basis(form.pooled)
+    summary, (forth, back) = form.summary, orthonormal_basis(form.pooled)
     first, *others = by_size(summary, columns)
     own = {name: with_columns(factors[name], columns[name]) for name in columns}
     own = {name: replace(factor, T=forth.T @ factor.T, within=factor.within @ forth) for name, factor in own.items()}

@@ -30,7 +30,8 @@ class EffectMoments(NamedTuple):
 class Eliminated(Protocol):
     """The effects integrated out, at several values of Λ.
 
-    For each there are `rows` in w, with the response last, and `log_det` is log det(I + ΛᵀZᵀWZΛ).
+    For each there are `rows` in w, with the response last, and `log_det` is log det(I + ΛᵀZᵀWZΛ), plus
+    that of the noise's shape.
     """
 
     @property
@@ -45,6 +46,9 @@ class Eliminated(Protocol):
         Like the noise, they go by factor and have the shape (draw, column, level).
         """
 
+    def squares(self, which: np.ndarray, signed: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The weighted RSS at each row of `signed`, with its effects."""
+
 
 class Effects[E: Eliminated](Protocol):
     """The grouped part of a form. An elimination at one Λ keeps `cells` numbers, and takes about `cost` operations."""
@@ -55,14 +59,11 @@ class Effects[E: Eliminated](Protocol):
     @property
     def cost(self) -> float: ...
 
-    def eliminate(self, roots: Mapping[str, np.ndarray]) -> E:
-        """`roots` has, for each pooled factor, Λ with the shape (value, q, q)."""
+    def eliminate(self, roots: Mapping[str, np.ndarray], shapes: np.ndarray) -> E:
+        """`roots` has, for each pooled factor, Λ with the shape (value, q, q). The noise's `shapes` are rows."""
 
     def moments(self, loads: Mapping[str, Loads]) -> Callable[[E], EffectMoments]:
         """For functions of the fitted levels' effects. The work that does not depend on Λ is done once, here."""
-
-    def squares(self, signed: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The weighted RSS at each row of `signed`, with its effects."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class NoEffects:
     cells = 0
     cost = 0.0
 
-    def eliminate(self, roots: Mapping[str, np.ndarray]) -> "NoEffects":
+    def eliminate(self, roots: Mapping[str, np.ndarray], shapes: np.ndarray) -> "NoEffects":
         return self
 
     def moments(self, loads: Mapping[str, Loads]) -> Callable[["NoEffects"], EffectMoments]:
@@ -83,7 +84,7 @@ class NoEffects:
     def draw(self, which: np.ndarray, signed: np.ndarray, noise: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {}
 
-    def squares(self, signed: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
+    def squares(self, which: np.ndarray, signed: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
         return ((signed @ self.rows[0].T) ** 2).sum(axis=1)
 
 
@@ -129,7 +130,7 @@ class OneFactor:
         """A = RΛ, with the shape (q, q, value, level)."""
         return root.transpose(2, 0, 1) @ self.R[:, None, :, levels]
 
-    def eliminate(self, roots: Mapping[str, np.ndarray]) -> "OneFactorGiven":
+    def eliminate(self, roots: Mapping[str, np.ndarray], shapes: np.ndarray) -> "OneFactorGiven":
         root, (size, width, n_levels) = roots[self.name], self.T.shape
         lower = root_of_identity_plus_gram(self.loaded(root))
         columns = np.empty((len(root), width, size * n_levels + len(self.within)))
@@ -196,6 +197,9 @@ class OneFactorGiven:
         factor = self.factor
         return {factor.name: factor.effects_given(self.root[which], factor.targets(signed), noise[factor.name])}
 
+    def squares(self, which: np.ndarray, signed: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
+        return self.factor.squares(signed, effects)
+
 
 @dataclass(frozen=True)
 class FixedEffects:
@@ -217,7 +221,7 @@ class FixedEffects:
     def log_det(self) -> np.ndarray:
         return 2 * np.log(self.root_weights).sum(keepdims=True)
 
-    def eliminate(self, roots: Mapping[str, np.ndarray]) -> "FixedEffects":
+    def eliminate(self, roots: Mapping[str, np.ndarray], shapes: np.ndarray) -> "FixedEffects":
         return self
 
     def moments(self, loads: Mapping[str, Loads]) -> Callable[["FixedEffects"], EffectMoments]:
@@ -229,5 +233,5 @@ class FixedEffects:
         name = self.factor.name
         return {name: (self.factor.targets(signed).swapaxes(0, 1) + noise[name]) / self.root_weights}
 
-    def squares(self, signed: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
+    def squares(self, which: np.ndarray, signed: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
         return self.factor.squares(signed, effects)

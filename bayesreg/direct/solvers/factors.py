@@ -1,5 +1,6 @@
 """The factorisation behind the normal posterior of the coefficients given θ, once the effects are integrated out."""
 
+import contextlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,9 @@ from scipy.linalg import lapack
 
 from bayesreg.direct.solvers.form import Form
 from bayesreg.direct.solvers.kernels import ONE_AT_A_TIME, eigen, inverse_triangle, triangles
+
+# The share of a diagonal entry that its pivot must keep.
+_LEAST_PIVOT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -91,18 +95,47 @@ def _spectrum(block: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
     return singular, rotation, signal, (leftover**2).sum(axis=1)
 
 
-def factorise(form: Form, stack: np.ndarray, log_det: np.ndarray, penalties: np.ndarray) -> Factors:
-    """For each matrix of rows in the `stack`, with the log determinant so far and the λ of each outer block."""
-    n_flat, outer = len(form.flat), form.inner.span.start if form.inner else form.size
+def _with_priors_by_qr(stack: np.ndarray, n_flat: int, precisions: np.ndarray) -> np.ndarray:
+    diagonal, prior_rows = np.arange(precisions.shape[1]), np.zeros((*precisions.shape, stack.shape[2]))
+    prior_rows[:, diagonal, n_flat + diagonal] = np.sqrt(precisions)
+    return triangles(np.concatenate([stack, prior_rows], axis=1))
+
+
+def _with_priors(rows: np.ndarray, which: np.ndarray | slice, n_flat: int, precisions: np.ndarray) -> np.ndarray:
+    """The R factor of each of rows[which], with a row for the prior of each column after the flat ones.
+
+    For many matrices, Cholesky's method is four times quicker than QR. It is used where no pivot has lost digits.
+    """
+    count, width = len(precisions), rows.shape[2]
+    if count == 1 or n_flat + precisions.shape[1] < width - 1 or np.tril(rows[:, :, :n_flat], -1).any():
+        return _with_priors_by_qr(rows[which], n_flat, precisions)
+    gram = (rows[:, n_flat:, n_flat:].mT @ rows[:, n_flat:, n_flat:])[which]
+    diagonal = np.einsum("kii->ki", gram)
+    diagonal[:, :-1] += precisions
+    stack = np.zeros((count, width, width))
+    stack[:, :n_flat] = rows[:, :n_flat][which]
+    with contextlib.suppress(np.linalg.LinAlgError):
+        stack[:, n_flat:, n_flat:] = np.linalg.cholesky(gram, upper=True)
+    is_lost = ~(stack.diagonal(axis1=1, axis2=2)[:, n_flat:] ** 2 > _LEAST_PIVOT * diagonal).all(axis=1)
+    if is_lost.any():
+        exact = _with_priors_by_qr(rows[np.arange(len(rows))[which][is_lost]], n_flat, precisions[is_lost])
+        stack[is_lost] = np.pad(exact, ((0, 0), (0, width - exact.shape[1]), (0, 0)))
+    return stack
+
+
+def factorise(
+    form: Form, rows: np.ndarray, which: np.ndarray | slice, log_det: np.ndarray, penalties: np.ndarray
+) -> Factors:
+    """For each matrix of rows[which], with the log determinant so far and the λ of each outer block."""
+    outer = form.inner.span.start if form.inner else form.size
     if form.outer:
-        prior_rows = np.zeros((len(stack), outer - n_flat, form.size + 1))
-        for block, penalty in zip(form.outer, penalties):
-            diagonal = np.arange(block.span.start, block.span.stop)
-            prior_rows[:, diagonal - n_flat, diagonal] = np.sqrt(penalty)[:, None]
-            log_det = log_det - len(diagonal) * np.log(penalty)
-        stack = np.concatenate([stack, prior_rows], axis=1)
-    if any(stack[:, at + 1 :, at].any() for at in range(outer)):
-        stack = triangles(stack.copy())
+        sizes = [block.span.stop - block.span.start for block in form.outer]
+        stack = _with_priors(rows, which, len(form.flat), np.repeat(penalties.T, sizes, axis=1))
+        log_det = log_det - sizes @ np.log(penalties)
+    else:
+        stack = rows[which]
+        if any(stack[:, at + 1 :, at].any() for at in range(outer)):
+            stack = triangles(stack.copy())
     # An integrator may try sds so large that the rows overflow. Such a point has no density.
     if form.inner and (is_lost := ~np.isfinite(stack).all(axis=(1, 2))).any():
         stack, log_det = (

@@ -17,6 +17,7 @@ from bayesreg.direct.solvers.kernels import cholesky, inverse_triangle
 from bayesreg.direct.solvers.summary import Summary
 from bayesreg.direct.terms.coefficients import Block
 from bayesreg.direct.terms.groups import centred_columns
+from bayesreg.direct.terms.smooths import growth
 from bayesreg.direct.theta import Values
 from bayesreg.model.layout import Grouping, LinearLayout, NormalBlock
 
@@ -39,7 +40,8 @@ class Loads(NamedTuple):
 class Query(NamedTuple):
     """Linear functions offset + loadings·w + the `effects` of some grouping factors.
 
-    `unseen` is, by block, the squared length of the part that no row of data has a bearing on.
+    `unseen` is, by block, the squared length of the part that no row of data has a bearing on, such as a smooth's
+    course past its last knot.
     """
 
     offset: np.ndarray
@@ -102,6 +104,14 @@ def _baseline(summary: Summary, model: LinearLayout, refined: Refined | None) ->
     return Baseline(coef, summary.shift[-1], centre)
 
 
+def may_suit_a_grid(model: LinearLayout) -> bool:
+    """Whether θ is only a few scales. The sd of a smooth may be near zero, and such a long tail takes many nodes."""
+    names = model.theta_names
+    if any(name not in model.scales for name in names) or (model.noise_formula and "sigma" in names):
+        return False
+    return len(names) <= (2 if model.smooths else 3)
+
+
 def _penalty_varies(block: Block, model: LinearLayout) -> bool:
     return block.scale in model.theta_names or ("sigma" in model.theta_names and not block.relative)
 
@@ -110,8 +120,8 @@ def _penalty_varies(block: Block, model: LinearLayout) -> bool:
 class Form:
     """`pooled` holds rows in w, with the response last, that have the cross-products of all the data.
 
-    The last of the `blocks` is the largest whose λ varies, if any does. That one is `inner`, and one SVD serves every
-    value of its λ. The others are `outer`. Make a form with `standard_form`.
+    The last of the `blocks` is the largest whose λ varies, if any does. Where points of θ may differ in that λ
+    alone, it is `inner`, and one SVD serves them all. The others are `outer`. Make a form with `standard_form`.
     """
 
     summary: Summary
@@ -135,7 +145,9 @@ class Form:
 
     @cached_property
     def inner(self) -> Block | None:
-        return self.blocks[-1] if self.blocks and _penalty_varies(self.blocks[-1], self.model) else None
+        if not self.blocks or not _penalty_varies(self.blocks[-1], self.model):
+            return None
+        return self.blocks[-1] if self.blocks[-1].basis is not None or may_suit_a_grid(self.model) else None
 
     @cached_property
     def outer(self) -> list[Block]:
@@ -185,13 +197,30 @@ class Form:
             parts.append(block.seen(white))
         return Query(offset, np.concatenate(parts, axis=1), unseen)
 
-    def at_rows(self, rows: Rows) -> Query:
-        """The regression function at each row."""
-        query, effects = self.query(rows.X), {}
+    def _loads(self, rows: Rows) -> dict[str, Loads]:
+        effects = {}
         for grouping in self.model.groupings:
             if own := rows.groups.get(grouping.name):
                 codes = own.labels.codes_among(grouping.levels)
                 effects[grouping.name] = Loads(codes[:, None], centred_columns(grouping, own.Z)[:, None])
+        return effects
+
+    def between(self, rows: Rows, fitted: Rows) -> Query:
+        """The regression function at each row, less its value at the matching `fitted` row, without their offsets."""
+        query, effects = self.at_rows(replace(rows, X=rows.X - fitted.X, offset=None), level=0.0), {}
+        for name, (codes, values) in query.effects.items():
+            other = self._loads(fitted)[name]
+            # The levels in one function must differ, since their variances are added.
+            shared = np.where((codes == other.codes)[:, :, None], other.values, 0)
+            effects[name] = Loads(np.hstack([codes, other.codes]), np.hstack([values - shared, shared - other.values]))
+        return query._replace(effects=effects)
+
+    def at_rows(self, rows: Rows, level: float = 1.0) -> Query:
+        """The regression function at each row."""
+        query, effects = self.query(rows.X, level), self._loads(rows)
+        for at, block in enumerate(self.blocks):
+            if beyond := rows.smooths.get(block.scale or ""):
+                query.unseen[at] = query.unseen.get(at, 0) + growth(beyond)
         return query._replace(
             offset=query.offset if rows.offset is None else query.offset + rows.offset, effects=effects
         )

@@ -81,19 +81,40 @@ def triangles(stack: np.ndarray) -> np.ndarray:
     return upper
 
 
-def root_of_identity_plus_gram(A: np.ndarray) -> np.ndarray:
-    """The lower Cholesky factor of I + AAᵀ. The first two axes are those of each of many small matrices."""
-    size, lower = len(A), np.zeros(A.shape)
-    for j in range(size):
-        for i in range(j, size):
-            entry = np.einsum("k...,k...->...", A[i], A[j], out=lower[i, j])
+def orthonormal_basis(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A map that makes the columns orthonormal, less any that only repeat the others; and a triangular map back."""
+    lengths = np.linalg.norm(rows, axis=0)
+    lengths[lengths == 0] = 1
+    _, singular, right = np.linalg.svd(rows / lengths, full_matrices=False)
+    kept = singular > 1e-15 * singular[0]
+    rotation, back = np.linalg.qr(singular[kept, None] * right[kept])
+    return (right[kept] / lengths).T / singular[kept] @ rotation, back * lengths
+
+
+def root_of_identity_plus(S: np.ndarray) -> np.ndarray:
+    """The lower Cholesky factor of I + S, written over S's lower triangle.
+
+    The first two axes are those of each of many small matrices.
+    """
+    for j in range(len(S)):
+        for i in range(j, len(S)):
+            entry = S[i, j]
             for k in range(j):
-                entry -= lower[i, k] * lower[j, k]
+                entry -= S[i, k] * S[j, k]
             if i == j:
                 np.sqrt(np.maximum(entry, 0) + 1, out=entry)
             else:
-                entry /= lower[j, j]
-    return lower
+                entry /= S[j, j]
+    return S
+
+
+def root_of_identity_plus_gram(A: np.ndarray) -> np.ndarray:
+    """The same for I + AAᵀ."""
+    gram = np.zeros(A.shape)
+    for i in range(len(A)):
+        for j in range(i + 1):
+            np.einsum("k...,k...->...", A[i], A[j], out=gram[i, j])
+    return root_of_identity_plus(gram)
 
 
 def solve_lower(lower: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:

@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesreg.data.rows import Rows
 from bayesreg.direct.families.normal import Misfit
 from bayesreg.direct.solvers.crossed import Crossed, FixedCrossed
 from bayesreg.direct.solvers.crossing import MAX_DENSE_EFFECTS, Crossing, by_size, count_dense, cross, with_columns
 from bayesreg.direct.solvers.effects import Effects, Eliminated, FixedEffects, NoEffects, OneFactor
 from bayesreg.direct.solvers.factors import Factors, factorise
 from bayesreg.direct.solvers.form import Form, Refined, standard_form
+from bayesreg.direct.solvers.products import FromRows, FromTable, ProductSource
+from bayesreg.direct.solvers.reweighted import Reweighted
 from bayesreg.direct.solvers.summary import Summary
 from bayesreg.direct.terms.groups import relative_root
 from bayesreg.direct.theta import Theta, Values
@@ -59,16 +62,26 @@ def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Solver:
-    """A key is the part of θ that needs a factorisation of its own: each factor's Λ, and each outer block's λ.
+    """A key is the part of θ that needs a factorisation of its own: each factor's Λ, the noise's shape, and each
+    outer block's λ. Points that differ only in σ, or in the inner block's λ, have the same key.
 
-    Points that differ only in σ, or in the inner block's λ, have the same key.
+    Where the noise has a shape, the summary settles only ranks and units. The rest needs the `rows`, or a table.
     """
 
-    def __init__(self, summary: Summary, model: LinearLayout, refined: Refined | None = None) -> None:
+    def __init__(
+        self,
+        summary: Summary,
+        model: LinearLayout,
+        refined: Refined | None = None,
+        rows: Rows | FromTable | None = None,
+    ) -> None:
         self.model = model
         self.form: Form = standard_form(summary, model, refined)
         self.factors = {grouping.name: OneFactor.of(self.form, grouping.name) for grouping in model.groupings}
         self.every_column = {grouping.name: tuple(range(grouping.n_columns)) for grouping in model.groupings}
+        self.products: ProductSource | None = None
+        if model.has_noise_shape:
+            self.products = FromRows(self.form, rows) if isinstance(rows, Rows) else rows
         # A closed form asks for its one factorisation many times.
         self._latest: tuple[bytes, Solved] | None = None
 
@@ -102,10 +115,15 @@ class Solver:
         values, vectors = np.linalg.eigh(share)
         return (vectors * np.sqrt(np.where(values > 1e-13, values, 0))).T @ rows
 
+    @property
+    def uses_cross_products(self) -> bool:
+        """Whether the effects are taken out of cross-products, which resolve a narrower range of sds than rows do."""
+        return len(self.factors) > 1 or (bool(self.factors) and self.model.has_noise_shape)
+
     def rounding(self, theta: Theta | None) -> float:
-        """The error in a log likelihood near one point. Between several factors it grows with their sds over σ."""
+        """The error in a log likelihood near one point. With cross-products it grows with the sds over σ."""
         form, ratios = self.form, 0.0
-        if theta is not None and len(self.factors) > 1:
+        if theta is not None and self.uses_cross_products:
             for grouping in self.model.pooled:
                 size = grouping.n_columns
                 ratios += np.sum(
@@ -115,12 +133,17 @@ class Solver:
         if error > _MOST_ROUNDING:
             raise ConvergenceError(
                 f"The effects are some {math.sqrt(ratios / form.summary.n):,.0f} times the noise, and with several "
-                "grouping factors a direct fit then loses too many digits. Use br.sample, or write all but one as C(g)."
+                "grouping factors, or noise that changes or correlates, a direct fit then loses too many digits. Use "
+                "br.sample, or write such a factor as C(g)."
             )
         return error
 
     @cached_property
     def effects(self) -> Effects[Any]:
+        if self.model.has_noise_shape:
+            if self.products is None:
+                raise InputError("With noise that changes or correlates, this needs the rows.")
+            return Reweighted(self.model, self.products)
         if not self.factors:
             return NoEffects(self.form.pooled[None])
         summary = self.form.summary
@@ -148,6 +171,7 @@ class Solver:
         """Along the last axis."""
         roots = [relative_root(grouping, theta) for grouping in self.model.pooled]
         parts = [root.reshape(*root.shape[:-2], -1) for root in roots]
+        parts += [np.expand_dims(value, -1) for value in theta.noise_shape.values()]
         parts += [np.expand_dims(block.penalty(theta), -1) for block in self.form.outer]
         if len(parts) < 2:
             return parts[0] if parts else np.empty(0)
@@ -166,8 +190,8 @@ class Solver:
             size = grouping.n_columns
             roots[grouping.name] = entries[:, start : start + size * size].reshape(-1, size, size)
             start += size * size
-        eliminated = self.effects.eliminate(roots)
-        factors = factorise(self.form, eliminated.rows[effects_at], eliminated.log_det[effects_at], keys.T[n_roots:])
+        eliminated = self.effects.eliminate(roots, entries[:, start:])
+        factors = factorise(self.form, eliminated.rows, effects_at, eliminated.log_det[effects_at], keys.T[n_roots:])
         solved = Solved(eliminated, effects_at, factors)
         if len(keys) == 1:
             self._latest = keys.tobytes(), solved
@@ -198,6 +222,10 @@ class Solver:
                 squares = squares + (signal[..., part] ** 2 / (1 + gain)).sum(axis=-1)
                 log_det = log_det + np.log1p(gain).sum(axis=-1)
         return Misfit(squares, log_det - form.summary.log_weight_sum, form.free_rows)
+
+    def noise_log_det(self, theta: Theta) -> Values:
+        """log det of the errors' covariance over σ², apart from any weights."""
+        return self.products.log_det(theta.noise_shape) if isinstance(self.products, FromRows) else 0.0
 
     def log_likelihood(self, theta: Theta) -> Values:
         """log p(y | θ), with the coefficients and effects integrated out and flat priors as density 1."""

@@ -30,7 +30,7 @@ class Summary:
 
     `factor` is a matrix R whose RᵀR is D's weighted scatter about its `mean`. That is measured from `shift`, so that a
     timestamp loses no digits, and `total` is the sum of the weights. `groups` has a summary for each grouping factor,
-    and `cells` one for each pair of them. With groups, `response` holds y's unweighted moments.
+    and `cells` one for each pair of them. With groups or smooths, `response` holds y's unweighted moments.
     """
 
     n: int
@@ -264,7 +264,7 @@ def reduce_rows(rows: Rows) -> Summary:
     if rows.offset is not None:
         rows = replace(rows, y=rows.y - rows.offset, offset=None)
     if not rows.groups:
-        return _pooled_summary(rows)
+        return replace(_pooled_summary(rows), response=Moments.of(rows.y)) if rows.smooths else _pooled_summary(rows)
     # Grouped rows are copied, so many of them go in pieces, each large enough to repay a merge of all the levels.
     n_effects = sum(len(group.labels.levels) * group.Z.shape[1] for group in rows.groups.values())
     parts = blocks(len(rows), 1, max(_GROUPED_CELLS // (width + 3), 16 * n_effects))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesreg.direct.terms import correlations
+from bayesreg.direct.terms import correlations, noise
 from bayesreg.direct.theta import Theta, Values
 from bayesreg.model.groups import Covariance
 from bayesreg.model.layout import Grouping, Layout
@@ -70,7 +70,7 @@ def _absolute_root(grouping: Grouping, theta: Theta) -> np.ndarray:
 
 
 def theta_values(layout: Layout, theta: Theta, printed: bool) -> dict[str, Values]:
-    """Every sd and correlation by name: as `printed`, or else as the layout's priors see them."""
+    """Every member of θ by name: as `printed`, or else as the layout's priors see them."""
     values: dict[str, Values] = {name: np.exp(log_sd) for name, log_sd in theta.log_sds.items()}
     for grouping in layout.pooled:
         for covariance in grouping.design.covariances:
@@ -79,7 +79,8 @@ def theta_values(layout: Layout, theta: Theta, printed: bool) -> dict[str, Value
                 if printed:
                     root[..., 0, :] -= grouping.centres[covariance.span] @ root
                 values |= _sds_and_correlations(covariance, root)
-    return values
+    values |= theta.noise_shape
+    return noise.with_log_sigma(layout, values) if printed else values
 
 
 def _root_from_values(covariance: Covariance, values: Mapping[str, Values]) -> np.ndarray:
@@ -105,13 +106,13 @@ def _moved(layout: Layout, values: Mapping[str, Values], sign: int) -> dict[str,
 
 
 def as_priors_see_them(layout: Layout, printed: Mapping[str, Values]) -> dict[str, Values]:
-    """The printed members of θ, with those of each centred covariance moved to its centres."""
-    return _moved(layout, printed, 1)
+    """The printed members of θ, with each centred covariance, and σ, moved to its centres."""
+    return _moved(layout, noise.with_sigma(layout, printed), 1)
 
 
 def as_printed(layout: Layout, values: Mapping[str, Values]) -> dict[str, Values]:
     """The inverse of `as_priors_see_them`."""
-    return _moved(layout, values, -1)
+    return noise.with_log_sigma(layout, _moved(layout, values, -1))
 
 
 def prior_effects(grouping: Grouping, theta: Theta, n: int, rng: np.random.Generator) -> np.ndarray:

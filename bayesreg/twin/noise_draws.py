@@ -1,0 +1,69 @@
+"""The errors of some rows under each of some draws of the parameters. Every result has the shape (row, draw)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesreg.data.rows import Rows
+from bayesreg.model.layout import Layout
+from bayesreg.model.noise import LOG_SIGMA, RHO
+from bayesreg.twin.series import adjacent, correlation, steps_between
+
+# The regression function at some rows, under each draw.
+type Function = Callable[[Rows], np.ndarray]
+
+
+def noise_sds(model: Layout, rows: Rows, draws: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    theta = model.printed_theta(draws)
+    if model.noise_formula and rows.noise_columns is not None:
+        slopes = np.reshape([theta[name] for name in model.noise_formula.slopes], (-1, len(draws)))
+        sds = np.exp(theta[LOG_SIGMA] + rows.noise_columns @ slopes)
+    else:
+        sds = np.broadcast_to(theta["sigma"], (len(rows), len(draws)))
+    return sds if weights is None else sds / np.sqrt(weights)[:, None]
+
+
+def _standard_errors(model: Layout, rows: Rows, draws: np.ndarray, function: Function) -> np.ndarray:
+    return (rows.y[:, None] - function(rows)) / noise_sds(model, rows, draws, rows.weights)
+
+
+def carried_over(model: Layout, rows: Rows, draws: np.ndarray, function: Function) -> tuple[np.ndarray, np.ndarray]:
+    """For new rows: what is left of the last residual of their series, and the share of their sd that is still open."""
+    if not rows.preceding:
+        return np.zeros((len(rows), 1)), np.ones((len(rows), 1))
+    last, shares = rows.preceding.rows, correlation(model.printed_theta(draws)[RHO], rows.preceding.steps)
+    sds = noise_sds(model, rows, draws, rows.weights_or(last.weights))
+    return shares * sds * _standard_errors(model, last, draws, function), np.sqrt(1 - shares**2)
+
+
+def log_likelihood(
+    model: Layout, rows: Rows, chosen: np.ndarray | slice, draws: np.ndarray, function: Function
+) -> np.ndarray:
+    """log p(yᵢ | the draw, the other rows), for the `chosen` ones of the fitted rows."""
+    own = rows.take(chosen)
+    errors, sds = _standard_errors(model, own, draws, function), noise_sds(model, own, draws, own.weights)
+    if model.serial and rows.series:
+        rho, sides = model.printed_theta(draws)[RHO], [adjacent(rows.series, side) for side in (-1, 1)]
+        a, b = (correlation(rho, steps_between(side.gaps[chosen], model.serial.step)) for side in sides)
+        before, after = (_standard_errors(model, rows.take(side.positions[chosen]), draws, function) for side in sides)
+        # The bridge of an Ornstein-Uhlenbeck process between its two neighbours.
+        across = 1 - (a * b) ** 2
+        spread = np.sqrt((1 - a**2) * (1 - b**2) / across)
+        errors, sds = (errors - (a * (1 - b**2) * before + b * (1 - a**2) * after) / across) / spread, sds * spread
+    return -(errors**2) / 2 - np.log(np.sqrt(2 * np.pi) * sds)
+
+
+def new_errors(model: Layout, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Joint draws. For a forecast, they are of the part that the last residual leaves open."""
+    errors = rng.standard_normal((len(draws), len(rows))).T
+    if model.serial and rows.series:
+        rho, (times, labels) = model.printed_theta(draws)[RHO], rows.series
+        ahead = rows.preceding.steps if rows.preceding else np.full(len(rows), np.inf)
+        paths = labels._replace(codes=2 * labels.codes + (ahead < np.inf))
+        positions, gaps = adjacent(rows.series._replace(labels=paths))
+        shares = correlation(rho, np.where(gaps < np.inf, steps_between(gaps, model.serial.step), ahead))
+        errors *= np.sqrt(1 - shares**2)
+        for row in np.argsort(times, kind="stable"):
+            if gaps[row] < np.inf:
+                errors[row] += shares[row] * errors[positions[row]]
+    return errors * noise_sds(model, rows, draws, rows.weights)
