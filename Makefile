@@ -23,7 +23,9 @@ wheel: $(BIN)/uv
 figures: .venv/has-test
 	for script in $(filter-out analyses/common.py,$(wildcard analyses/*.py)); do $(BIN)/python $$script || exit 1; done
 
+# pyGAM would hold SciPy at an older release, and runs with the newer one.
 bench: .venv/has-bench
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps pygam
 	$(BIN)/python benchmarks/run.py
 
 calibration: .venv/has-test

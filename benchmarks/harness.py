@@ -2,6 +2,9 @@
 
 import gc
 import re
+import shutil
+import subprocess
+import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -104,6 +107,25 @@ def race(job, peer, ours: Callable, theirs: Callable, target=None, tolerance=1e-
         peak_megabytes(ours),
         peak_megabytes(theirs),
     )
+
+
+def has_r_package(name):
+    command = ["Rscript", "-e", f"library({name})"]
+    if shutil.which("Rscript") and subprocess.run(command, capture_output=True, check=False).returncode == 0:
+        return True
+    print(f"Skipped the rows against {name}, since R with it is not installed. On Debian it is r-cran-{name}.")
+    return False
+
+
+def in_r(package, frame, fit, numbers, factors=""):
+    """The seconds that the call `fit` on `data` takes inside R, and what the call `numbers` on `fit` gives."""
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(path := Path(folder, "data.csv"), index=False)
+        script = Path(__file__).with_name("timed.R")
+        seconds, *found = map(
+            float, subprocess.check_output(["Rscript", script, package, path, factors, fit, numbers]).split()
+        )
+    return seconds, np.array(found)
 
 
 def arrays(n, p, seed=0, correlation=0.0, offset=0.0):

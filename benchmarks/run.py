@@ -6,6 +6,7 @@ import direct
 import groups
 import matplotlib.pyplot as plt
 import sampling
+import smooths
 from harness import ROOT, duration, rewrite
 from streaming import streams
 
@@ -21,6 +22,7 @@ SUITES = [
         direct.estimator,
     ),
     *(direct.files, direct.command_line, groups.against_lme4, groups.many_groups),
+    *(smooths.against_mgcv, smooths.against_pygam, smooths.against_nlme, smooths.against_arima),
     *(sampling.slopes_against_bambi, sampling.against_bambi, sampling.long_data),
 ]
 

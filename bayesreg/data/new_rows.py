@@ -63,7 +63,8 @@ def _spread_out(values: np.ndarray, columns: Columns, blank: float) -> np.ndarra
 
 def _noise_values(basis: FormulaBasis, text: str, frame: pd.DataFrame) -> np.ndarray | None:
     """NaN where a value is missing or undefined, and None if a column is."""
-    tree = noise_tree(text, frame.columns)
+    is_the_models = basis.noise and text == basis.noise[1]
+    tree = basis.noise_tree if is_the_models and basis.noise_tree else noise_tree(text, frame.columns)
     if not set(names_in(tree)) <= set(frame.columns):
         return None
     kinds = {name: NUMBER if tree.op == "name" else basis.kinds.get(name) for name in names_in(tree)}

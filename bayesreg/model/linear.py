@@ -7,8 +7,9 @@ from typing import Any, Literal, Self
 
 from bayesreg.arguments import number
 from bayesreg.errors import InputError, brief
-from bayesreg.model.expression import check_length
-from bayesreg.model.formula import Formula, advice_for_a_curve, parse_formula
+from bayesreg.model.expression import check_length, names_in
+from bayesreg.model.factors import Term
+from bayesreg.model.formula import Formula, advice_for_a_curve, parse_formula, parse_noise_terms
 from bayesreg.model.groups import INTERCEPT, Covariance, GroupDesign, group_designs
 from bayesreg.model.noise import (
     AR1,
@@ -108,6 +109,15 @@ def _written_designs(formula: Formula | None) -> tuple[GroupDesign, ...]:
     return group_designs(formula.groups, lambda group: [":".join(f.label for f in term) for term in group.terms])
 
 
+def _require_no_response_in(terms: Sequence[Term], formula: Formula) -> None:
+    """A column that the left side shares with the right, as x in y/x ~ x, is known beforehand."""
+    unknown = set(names_in(formula.response.node)) - set(formula.predictors)
+    if unknown and unknown <= {name for term in terms for factor in term for name in names_in(factor.node)}:
+        raise InputError(
+            "A formula for sigma cannot hold the response, which is what the noise makes. Use its predictors."
+        )
+
+
 def _group_sd(value: Any, designs: Sequence[GroupDesign]) -> Scale | Flat | None:
     if value is None:
         return None
@@ -195,6 +205,8 @@ class Linear(NoiseModel):
             raise InputError(f'correlation must be such as br.AR1("year"), but got {brief(correlation)}.')
         if formula is None and (correlation or self.sigma_formula):
             raise InputError('Without a formula there are no named columns for the noise. Give one, such as "y ~ x".')
+        if parsed and self.sigma_formula:
+            _require_no_response_in(parse_noise_terms(self.sigma_formula), parsed)
         if isinstance(coef, Mapping):
             coef = NamedPriors({key: _coefficient_prior(coef[key], f"coef[{key!r}]") for key in coef})
         else:
@@ -220,8 +232,8 @@ class Linear(NoiseModel):
                 )
 
     def _is_for_a_coefficient(self, key: object, prior: object) -> bool:
-        is_of_noise = self.sigma_formula and isinstance(key, str) and plain_spelling(key).startswith("log_sigma[")
-        return isinstance(prior, Flat | Normal) and not is_of_noise
+        is_of_sigma = self.sigma_formula and isinstance(key, str) and plain_spelling(key).startswith("log_sigma[")
+        return isinstance(prior, Flat | Normal) and not is_of_sigma and not (self.correlation and key == RHO)
 
     @property
     def named_coefficients(self) -> tuple[tuple[str | tuple[str, ...], Flat | Normal], ...]:

@@ -8,7 +8,7 @@ from bayesreg.direct.solvers.components import Components
 from bayesreg.model.smooths import MAX_KNOTS, SmoothDesign
 
 # With more than this share of its columns in use, the knots and not the prior set how smooth a curve is.
-_PRESSING = 0.8
+_PRESSING = 0.9
 
 
 def curved_degrees_of_freedom(components: Components, weights: np.ndarray, smooth: SmoothDesign) -> float:
