@@ -1,5 +1,6 @@
 """Smooths and serial errors: our full posterior, against the point estimates of mgcv, pyGAM, nlme and statsmodels."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -32,12 +33,18 @@ def beside_r(job, peer, package, model, data, call, target, factors="", allowed_
     return Result(job, peer, typical_seconds(partial(br.fit, model, data)), theirs, target)
 
 
+def averaged(results):
+    """The number of weighted points, and so our time, varies from one data set to the next."""
+    ours, theirs = np.mean([(own.ours, own.theirs) for own in results], axis=0)
+    return replace(results[0], ours=ours, theirs=theirs)
+
+
 def against_mgcv():
     if has_r_package("mgcv"):
-        small, gam = four_curves(500), f"gam({THEIRS}, data=data, method='REML')"
-        yield beside_r("posterior, four smooths, 500 rows", "`gam`", "mgcv", br.Linear(OURS), small, gam, 1 / 2)
-        model = br.Linear(OURS, priors="evidence")
-        yield beside_r("evidence, four smooths, 500 rows", "`gam`", "mgcv", model, small, gam, None, allowed_sds=0.01)
+        small, gam = [four_curves(500, seed) for seed in (0, 10, 20)], f"gam({THEIRS}, data=data, method='REML')"
+        for label, priors, target, allowed_sds in (("posterior", None, 1 / 2, 1), ("evidence", "evidence", None, 0.01)):
+            job, model = f"{label}, four smooths, 500 rows", br.Linear(OURS, priors=priors)
+            yield averaged([beside_r(job, "`gam`", "mgcv", model, own, gam, target, "", allowed_sds) for own in small])
         bam, job = f"bam({THEIRS}, data=data, discrete=TRUE)", "posterior, four smooths, 500,000 rows"
         # bam rounds each predictor to a thousand values, which moves a steep curve by an sd or so.
         yield beside_r(job, "`bam`, discrete", "mgcv", br.Linear(OURS), four_curves(500_000), bam, 3, allowed_sds=3)

@@ -50,7 +50,9 @@ TERMS = {
 def new_rows(data):
     """Three forecasts, one of them in new groups; a time within a series; and a new series."""
     last = data.sort_values("t").groupby("s").last().reset_index()[:5]
-    return last.assign(t=last.t.add([1, 2, 5, -1, 3]), s=[0, 1, 2, 3, 99], x=[2, 3, 6, 4, 1.5], h=[0, 1, 77, 2, 3], w=0.8)
+    return last.assign(
+        t=last.t.add([1, 2, 5, -1, 3]), s=[0, 1, 2, 3, 99], x=[2, 3, 6, 4, 1.5], h=[0, 1, 77, 2, 3], w=0.8
+    )
 
 
 def line(rows):

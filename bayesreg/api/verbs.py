@@ -9,7 +9,9 @@ from bayesreg.api.problem import CurveProblem, LinearProblem, pose
 from bayesreg.arguments import count, seed_or_none
 from bayesreg.data.dataset import Model
 from bayesreg.errors import ConvergenceError, ConvergenceWarning
+from bayesreg.model.linear import Linear
 from bayesreg.optimise.methods import Method
+from bayesreg.threads import one_blas_thread
 from bayesreg.twin.backend import pytensor_in_double
 
 MAX_STARTS = 10_000
@@ -84,8 +86,10 @@ def fit(model: Model, data: Any, *, starts: int = 1, correct: bool = True) -> Po
     ConvergenceError
         If Laplace's approximation is poor and cannot be corrected.
     """
-    problem = _pose(model, data, starts)
-    route = problem.posterior(correct) if isinstance(problem, CurveProblem) else problem.posterior()
+    # Such a fit is many small factorisations, which our own threads share better than BLAS's do.
+    with one_blas_thread(isinstance(model, Linear) and (model.has_smooths or model.has_noise_shape)):
+        problem = _pose(model, data, starts)
+        route = problem.posterior(correct) if isinstance(problem, CurveProblem) else problem.posterior()
     return Posterior(problem.origin, route)
 
 

@@ -17,7 +17,9 @@ from bayesreg.model import expression
 from bayesreg.model.factors import TRANSFORMS, Factor, options
 from bayesreg.model.groups import require_within_limit
 from bayesreg.model.smooths import Smooth
+from bayesreg.threads import map_in_threads
 
+_MANY_ROWS = 50_000
 NO_ROWS = "The data has no rows to fit: it is empty, or every row has a missing value or a weight of zero."
 
 
@@ -69,8 +71,10 @@ class Learner:
         self._learn_levels([factor for factor in formula.factors if self.basis.is_category(factor)])
         n_curves = sum(len(self.basis.levels.get(own.by.label, [None])) if own.by else 1 for own in formula.smooths)
         require_within_limit(n_curves)
-        for smooth in formula.smooths:
-            self._learn_smooth(smooth, n_curves)
+        # Long columns in memory are sorted on several cores.
+        each = map_in_threads if (self.source.n_rows or 0) > _MANY_ROWS else map
+        states = each(partial(self._smooth_state, n_curves), formula.smooths)
+        self.basis.states.update(zip([smooth.label for smooth in formula.smooths], states))
 
     def _scan(self, work: Callable[[Columns], Any], merge: Callable[[Any, Any], Any]) -> Any:
         if self.source.n_rows is not None or not self.source.rereadable:
@@ -84,14 +88,14 @@ class Learner:
     def _scan_of(self, node: expression.Node) -> transforms.Scan:
         return lambda work, merge: self._scan(lambda columns: work(self.basis.numbers(node, columns)), merge)
 
-    def _learn_smooth(self, smooth: Smooth, n_curves: int) -> None:
+    def _smooth_state(self, n_curves: int, smooth: Smooth) -> transforms.State:
         state = transforms.explained(
             smooth.label, partial(learn_smooth, smooth, self._scan_of(smooth.x.node), n_curves)
         )
         if smooth.by and not self.basis.is_category(smooth.by):
             moments = self._scan_of(smooth.by.node)(transforms.Moments.of, transforms.Moments.merge)
             state["unit"] = math.hypot(moments.mean, math.sqrt(moments.squares / moments.n)) or 1.0
-        self.basis.states[smooth.label] = state
+        return state
 
     def _learn_transform(self, node: expression.Node) -> None:
         text, basis = expression.render(node), self.basis

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, sparse
 
 from bayesreg.data.transforms import Distinct, Scan, State
 from bayesreg.errors import InputError, locate
@@ -22,7 +22,7 @@ from bayesreg.threads import in_threads
 
 DEFAULT_KNOTS = 30
 _LEAST_DEFAULT_KNOTS = 4
-_BLOCK_CELLS = 1 << 16
+_BLOCK_CELLS = 1 << 17
 _ROUNDING = 1e-9
 
 
@@ -91,12 +91,24 @@ class Spline:
         return x / self.period % 1 if self.period else (x - self.first) / (self.last - self.first)
 
     def fill(self, matrix: np.ndarray, t: np.ndarray) -> None:
-        step = max(_BLOCK_CELLS // matrix.shape[1], 1)
+        """A sparse product does this in half the time that SciPy's own evaluation takes."""
+        breaks, step = self.cubics.x, max(_BLOCK_CELLS // matrix.shape[1], 1)
+        coefficients = self.cubics.c.swapaxes(0, 1).reshape(-1, matrix.shape[1])
 
         def fill_share(share: slice) -> None:
             for start in range(share.start, share.stop, step):
-                part = slice(start, min(start + step, share.stop))
-                matrix[part] = self.cubics(t[part])
+                own = t[(part := slice(start, min(start + step, share.stop)))]
+                pieces = np.searchsorted(breaks[1:-1], own, side="right").astype(np.int32)
+                powers, places = np.ones((len(own), 4)), np.empty((len(own), 4), np.int32)
+                offsets = np.subtract(own, breaks[pieces], out=powers[:, 2])
+                np.multiply(np.square(offsets, out=powers[:, 1]), offsets, out=powers[:, 0])
+                for at in range(4):
+                    places[:, at] = 4 * pieces + at
+                starts = np.arange(0, powers.size + 1, 4, dtype=np.int32)
+                matrix[part] = (
+                    sparse.csr_array((powers.ravel(), places.ravel(), starts), (len(own), len(coefficients)))
+                    @ coefficients
+                )
 
         in_threads(fill_share, len(t), least=50_000)
 

@@ -296,6 +296,10 @@ class Linear(NoiseModel):
         return EVIDENCE if self.priors == EVIDENCE else DEFAULT_RHO
 
     @property
+    def has_smooths(self) -> bool:
+        return bool(self.formula and parse_formula(self.formula).smooths)
+
+    @property
     def has_noise_shape(self) -> bool:
         """Whether the noise has parameters besides its size. No one summary of the rows then serves for all of θ."""
         return bool(self.sigma_formula or self.correlation)

@@ -17,6 +17,8 @@ _FIRST_COUNT = 512
 # Weights are uneven if they leave less than this share of the points effective.
 _UNEVEN = 0.5
 _FAIRLY_EVEN = 0.7
+# The proposal's heavier tails alone leave about this share, so a refit could only add noise.
+_EVEN = 0.87
 _INTERPOLATED = 8192
 
 
@@ -79,7 +81,7 @@ class Integration:
             # After a few refits, such weights show a shape that one smooth map cannot follow.
             as_mixture = (is_uneven or share < _FAIRLY_EVEN) and self.n_refits > 1 + len(sample.points) // 8
             is_changing = as_mixture and not self.proposal.is_mixture
-            if is_uneven or is_changing or (is_far_off and share > last_share):
+            if is_uneven or is_changing or (is_far_off and last_share < share < _EVEN):
                 self.proposal = self.proposal.refitted(
                     sample.points, sample.scores, _target_of_refit(sample, terms), as_mixture
                 )

@@ -43,7 +43,7 @@ def interpolated(exact: WeightedPoints, many: Proposed, watched: Watched) -> tup
         misses = (target - basis @ (target @ basis)) / roots / np.maximum(1 - np.vecdot(basis, basis), 1e-6)
         fits.append((misses, np.linalg.solve(upper, target @ basis) @ terms))
     misses, fitted = min(fits, key=lambda fit: fit[0] ** 2 @ exact.weights)
-    sample = WeightedPoints(many.points, many.scores, many.log_density, fitted + many.log_thinning + exact.log_integral)
+    sample = WeightedPoints.with_ratios(many, fitted + many.log_thinning + exact.log_integral)
     watched_terms, errors = sample.terms(watched(sample)), []
     for own, of_the_rule in zip(watched_terms, sample.error(watched_terms)):
         moves = own[:, :count] * misses * exact.weights

@@ -17,6 +17,10 @@ from bayesreg.direct.integrators.sobol import run_of
 STANDARD_ERRORS = 2.5
 # Each of so many runs of consecutive points is a rule of its own, and their spread gives the standard error.
 _PARTS = 16
+# Fewer points than this give rough quantiles, and a need for more shows tails that no polynomial follows.
+_CONTROLLED = range(2048, 8193)
+_POINTS_FOR_A_CONTROL = 24
+_DEGREE = 6
 
 
 class Error(NamedTuple):
@@ -37,18 +41,24 @@ class Terms(NamedTuple):
 class WeightedPoints:
     """`points` are columns, and `scores` are the same in coordinates that are near standard normal.
 
-    `log_ratios` are the logs of the density over the proposal's.
+    `log_ratios` are the logs of the density over the proposal's. The last two fields are as in `Proposed`.
     """
 
     points: np.ndarray
     scores: np.ndarray
     log_proposal: np.ndarray
     log_ratios: np.ndarray
+    log_thinning: np.ndarray
+    normals: np.ndarray
+
+    @classmethod
+    def with_ratios(cls, proposed: Proposed, log_ratios: np.ndarray) -> "WeightedPoints":
+        points, scores, log_density, log_thinning, normals = proposed
+        return cls(points, scores, log_density, log_ratios, log_thinning, normals)
 
     @classmethod
     def of(cls, log_density: LogDensity, proposed: Proposed) -> "WeightedPoints":
-        log_ratios = heights(log_density, proposed.points) - proposed.log_density
-        return cls(proposed.points, proposed.scores, proposed.log_density, log_ratios)
+        return cls.with_ratios(proposed, heights(log_density, proposed.points) - proposed.log_density)
 
     def __len__(self) -> int:
         return len(self.log_ratios)
@@ -77,11 +87,32 @@ class WeightedPoints:
         standard = self.standardised(values)
         return Terms(np.vstack([self.standardised(self.scores), standard]), (standard**2 - 1) / 2)
 
+    def _controls(self) -> np.ndarray:
+        """Rows whose exact means under the proposal are zero: thinned Hermite polynomials, and products of pairs."""
+        z, thinning = self.normals, np.exp(self.log_thinning)
+        count = _DEGREE * len(z) + math.comb(len(z), 2)
+        if len(self) not in _CONTROLLED or not 0 < _POINTS_FOR_A_CONTROL * count <= len(self):
+            return np.empty((0, len(self)))
+        first, second = np.triu_indices(len(z), 1)
+        hermite = [np.ones(z.shape), z]
+        for degree in range(1, _DEGREE):
+            hermite.append((z * hermite[-1] - math.sqrt(degree) * hermite[-2]) / math.sqrt(degree + 1))
+        polynomials = np.vstack([*hermite[1:], z[first] * z[second]])
+        return np.vstack([thinning - 1, polynomials * thinning])
+
     def error(self, terms: Terms) -> Error:
-        """The parts are taken to be independent. In fact each fills the gaps of the others, which only helps."""
-        by_part = [(own * self.weights).reshape(len(own), _PARTS, len(self) // _PARTS).sum(axis=2) for own in terms]
-        variances = [(own**2).sum(axis=1).max(initial=0) * _PARTS / (_PARTS - 1) for own in by_part]
-        return Error(*(STANDARD_ERRORS * math.sqrt(variance) for variance in variances))
+        """The parts are taken to be independent. In fact each fills the gaps of the others, which only helps.
+
+        That overstates most the error of a smooth term. So the share of each term that the controls explain has its
+        error found exactly, and the parts judge only the rest.
+        """
+        controls, shares = self._controls(), np.vstack(terms) * self.weights
+        slopes = np.linalg.lstsq(controls @ controls.T, controls @ shares.T)[0].T
+        by_part = (shares - slopes @ controls).reshape(len(shares), _PARTS, len(self) // _PARTS).sum(axis=2)
+        errors = STANDARD_ERRORS * math.sqrt(_PARTS) * by_part.std(axis=1, ddof=1) + np.abs(
+            slopes @ controls.sum(axis=1)
+        )
+        return Error(*(float(own.max(initial=0)) for own in np.split(errors, [len(terms.of_means)])))
 
     def balanced(self, run: slice, features: np.ndarray) -> np.ndarray:
         """Weights that are zero for most points outside a run, and tilted to keep the means of the `features`.

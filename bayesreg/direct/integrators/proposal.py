@@ -78,13 +78,15 @@ def _logistic_scores(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Proposed(NamedTuple):
     """Points and their scores, as columns, with the proposal's log density at each point.
 
-    The weights exp(`log_thinning`) would undo any tails that were made heavier on purpose.
+    The weights exp(`log_thinning`) would undo any tails that were made heavier on purpose. Under them, the rows of
+    `normals` are independent standard normals. A mixture has no such rows.
     """
 
     points: np.ndarray
     scores: np.ndarray
     log_density: np.ndarray
     log_thinning: np.ndarray
+    normals: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -116,15 +118,15 @@ class Proposal:
     def points(self, start: int, stop: int, seed: int = 0) -> Proposed:
         """The images of a run of one Sobol sequence."""
         if isinstance(self.source, Triangular):
-            scores, log_density, log_thinning = self.source.points(start, stop, seed)
+            scores, log_density, log_thinning, normals = self.source.points(start, stop, seed)
         else:
             rows, log_density = mixture_points(self.source, start, stop, seed)
-            scores, log_thinning = rows.T, np.zeros(len(rows))
+            scores, log_thinning, normals = rows.T, np.zeros(len(rows)), np.empty((0, len(rows)))
         step = _SCORES[1] - _SCORES[0]
         cells = np.clip((scores - _SCORES[0]) / step, 0, len(_SCORES) - 2).astype(int)
         slopes = np.take_along_axis(np.diff(self.warps), cells, axis=1) / step
         points = np.take_along_axis(self.warps, cells, axis=1) + slopes * (scores - _SCORES[cells])
-        return Proposed(points, scores, log_density - np.log(slopes).sum(axis=0), log_thinning)
+        return Proposed(points, scores, log_density - np.log(slopes).sum(axis=0), log_thinning, normals)
 
     def refitted(self, points: np.ndarray, scores: np.ndarray, weights: np.ndarray, as_mixture: bool) -> "Proposal":
         """A mixture stays one, and keeps a little of its old parts, so that it cannot lose a mode."""

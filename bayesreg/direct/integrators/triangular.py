@@ -73,10 +73,10 @@ class Triangular:
             links.append(_Link(mean, log_sd))
         return cls(links, is_curved)
 
-    def points(self, start: int, stop: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def points(self, start: int, stop: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The images of a run of one Sobol sequence, as columns, and the log density at each.
 
-        Last come the log weights that would undo the heavier tails.
+        Last come the log weights that would undo the heavier tails, and the variables that those make standard normal.
         """
         normal = special.ndtri(sobol_points(stop, len(self.links), seed)[start:].T.copy())
         base = np.sinh(_STRETCH * normal) / _STRETCH / (1 + _STRETCH**2 / 2)
@@ -87,4 +87,4 @@ class Triangular:
             log_sd = link.log_sd @ _log_sd_features(scores[:at])
             scores[at] = link.mean @ _features(scores[:at], self.is_curved) + np.exp(log_sd) * base[at]
             log_density -= log_sd
-        return scores, log_density, log_thinning
+        return scores, log_density, log_thinning, base

@@ -126,7 +126,15 @@ class ByImportance(OnPoints):
         first, second = np.triu_indices(len(scores))
         features = [scores, scores**2, with_sds**2]
         if points.stop - points.start >= 4 * (len(first) + 3 * len(scores)):
-            features = [scores, scores[first] * scores[second], with_sds, with_sds**2]
+            tame = np.clip(scores, -2.5, 2.5)
+            features = [
+                scores,
+                scores[first] * scores[second],
+                tame * tame * tame,
+                np.square(tame * tame),
+                with_sds,
+                with_sds**2,
+            ]
         return self.sample.balanced(points, np.vstack(features))
 
     def _mixture(self, count: int, of_sample: Error) -> tuple[Components, np.ndarray, Error]:
