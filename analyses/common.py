@@ -11,9 +11,9 @@ DATA = Path(__file__).parent / "data"
 FIGURES = Path(os.environ.get("FIGURES", Path(__file__).parent.parent / "figures"))
 
 
-def reconciled(model, data):
+def reconciled(model, data, draws=1000):
     """Solve the model both ways, print the verdict, and stop unless they agree."""
-    report = br.reconcile(model, data, seed=1, progress=False)
+    report = br.reconcile(model, data, draws, seed=1, progress=False)
     print(f"{model.title}, by {report.posterior.method} and by NUTS: {report.verdict}")
     report.assert_agrees()
     return report

@@ -1,6 +1,6 @@
-"""The long simulations behind the tables of docs/reconciliation.md and docs/groups.md, which it rewrites.
+"""The long simulations behind the tables in the docs, which it rewrites.
 
-    python benchmarks/calibration.py [check] [reconcile] [loo] [groups]
+    python benchmarks/calibration.py [check] [reconcile] [loo] [groups] [bands]
 
 `check` gets draws that are made here, from SciPy's distributions.
 """
@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+import band_coverage
 import numpy as np
 import pandas as pd
 import random_models
@@ -140,12 +141,22 @@ def calibrate_groups(pool):
     publish("ranks", heading, [row], "groups.md")
 
 
+def calibrate_bands(pool, count=2000):
+    rows = []
+    for simulation in (band_coverage.growing_noise, band_coverage.serial_errors, band_coverage.along_a_smooth):
+        found = list(pool.map(simulation, range(count), chunksize=20))
+        for name in found[0]:
+            rows.append([name, *(f"{share:.1%}" for share in np.mean([own[name] for own in found], axis=0))])
+    publish("coverage", [f"In {count:,} simulations", "Covered", "By the plain model"], rows, "smooths-and-noise.md")
+
+
 if __name__ == "__main__":
     parts = {
         "check": calibrate_check,
         "reconcile": calibrate_reconcile,
         "loo": calibrate_loo,
         "groups": calibrate_groups,
+        "bands": calibrate_bands,
     }
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
         for name in sys.argv[1:] or parts:

@@ -1,4 +1,4 @@
-"""One fit of each kind. Run this file to add the folder for a new format version; never rewrite an old one."""
+"""One fit of each kind. Run this file to add the files that the current format version lacks."""
 
 from pathlib import Path
 
@@ -26,11 +26,14 @@ KINDS = {
     "nuts": lambda: br.sample(br.Linear("y ~ scale(x)"), DATA, draws=500, chains=2, seed=0),
     "slopes": lambda: br.fit(br.Linear("y ~ sqrt(x) + (x|g)", group_sd=0.1, priors={"g_cor": br.LKJ(2)}), DATA),
     "crossed": lambda: br.fit(br.Linear("y ~ sqrt(x) + offset(w/9) + (x|g) + (1|c:w)", priors="evidence"), DATA),
+    "smooth": lambda: br.fit(br.Linear("y ~ s(x, k=4)", weights="1/sqrt(w)"), DATA),
+    "noise": lambda: br.fit(br.Linear("y ~ sqrt(x) + (1|g)", sigma="~ w", correlation=br.AR1("x", by="g")), DATA),
 }
 # The format version in which a kind first appeared, if that was not 1.
-SINCE = {"slopes": 2, "crossed": 2}
+SINCE = {"slopes": 2, "crossed": 2, "smooth": 2, "noise": 2}
 
 if __name__ == "__main__":
-    (FOLDER / str(VERSION)).mkdir()
+    (FOLDER / str(VERSION)).mkdir(exist_ok=True)
     for kind, make in KINDS.items():
-        make().save(FOLDER / str(VERSION) / f"{kind}.fit")
+        if not (path := FOLDER / str(VERSION) / f"{kind}.fit").exists():
+            make().save(path)

@@ -20,13 +20,15 @@ _SMALLEST_RATIO = 1e-3
 
 
 def _chosen(report: Report, names: Sequence[str] | None) -> list[str]:
-    """As asked; or the first parameters and the scales."""
+    """As asked; or the first parameters and θ."""
     if not isinstance(report, Report):
         raise InputError(f"This plot needs a Report, from br.reconcile or br.check, but got {brief(report, 60)}.")
     every = list(report.draws)
     if names is None:
-        scales = [name for name in every if name in report.posterior._route.model.theta]
-        return [name for name in every if name not in scales][: _MOST_PANELS - len(scales)] + scales
+        model = report.posterior._route.model
+        theta = [name for name in every if name in model.printed_theta_names][:_MOST_PANELS]
+        others = [name for name in every if name not in model.printed_theta_names and name not in model.basis_names]
+        return others[: _MOST_PANELS - len(theta)] + theta
     names = [names] if isinstance(names, str) else list(names)
     require_among(names, every, "sampled parameter")
     return names

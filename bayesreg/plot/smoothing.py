@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -69,7 +69,8 @@ def _draw(
     ax.plot(place(grid), middle, color=COLORS[1], linewidth=1.5, zorder=4)
     draw_band(ax, place(grid), lower, upper, shade("mean", 1, None))
     if is_date:
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     ax.set_xlabel(plain(smooth.x.label) + (f", within its period of {smooth.period:g}" if smooth.period else ""))
     per_unit = f" per {plain(smooth.by.label, 20)}" if smooth.by and design.level is None else ""
     ax.set_ylabel(f"change in {plain(basis.response, 24)}{per_unit}")

@@ -219,7 +219,9 @@ class General:
         def parameters(points: np.ndarray) -> np.ndarray:
             return np.array([evaluate(centre, root, t)[2] for t in points])
 
-        return Target(bind(centre, root), self.size, parameters, np.linalg.slogdet(root)[1])
+        return Target(
+            bind(centre, root), self.size, parameters, np.linalg.slogdet(root)[1], is_simple=not self.stretches
+        )
 
 
 def general_mode(description: Description, model: LinearLayout) -> Mode:

@@ -39,10 +39,11 @@ class Noise(NamedTuple):
 
     def whitened(self, values: TensorVariable) -> TensorVariable:
         """The map, along the last axis, that makes the errors independent standard normals."""
-        standard = values / self.sd
         if self.serial is None:
-            return standard
-        return (standard - self.serial.carried * standard[..., self.serial.before]) / self.serial.fresh_sd
+            return values * (1 / self.sd)
+        # The factors are worked out by row first, since `values` may be a whole design.
+        before, fresh_sd, sd = self.serial.before, self.serial.fresh_sd, self.sd + pt.zeros_like(self.serial.carried)
+        return values * (1 / sd / fresh_sd) - values[..., before] * (self.serial.carried / sd[before] / fresh_sd)
 
 
 def _sigma_by_row(writer: Writer, model: Linear, columns: np.ndarray) -> TensorVariable:
