@@ -14,6 +14,7 @@ from bayesreg.data.columns import DATE, TEXT, Columns, Labels, combined, read_co
 from bayesreg.data.evaluation import Evaluator
 from bayesreg.data.row_noise import noise_tree
 from bayesreg.data.rows import GroupRows, Rows, SeriesRows, precision_weights
+from bayesreg.data.series import Calendar
 from bayesreg.data.smooths import Spline, fill_smooth, smooth_designs
 from bayesreg.errors import InputError, listing, locate
 from bayesreg.model import expression
@@ -21,18 +22,20 @@ from bayesreg.model.expression import Node
 from bayesreg.model.factors import MAX_COLUMNS, Factor, Term, options
 from bayesreg.model.formula import Formula, curve_formula, parse_formula, parse_noise_terms
 from bayesreg.model.groups import GroupDesign, GroupTerm, by_factor, group_designs
-from bayesreg.model.smooths import SmoothDesign
+from bayesreg.model.smooths import Smooth, SmoothDesign
 from bayesreg.names import quote
 
 # No formula can name this column, since names lose the spaces at their ends.
 ROW_NOISE = " noise"
+CALENDAR = " calendar"
 
 
 @dataclass
 class FormulaBasis:
     """Builds design matrices. A non-linear model's has its `inputs` as columns, and no terms.
 
-    `others` is what `.` stood for; `kinds` is by column, `levels` by factor and `states` by transform or smooth.
+    `others` is what `.` stood for; `kinds` is by column, `levels` by factor and `states` by transform or smooth,
+    with any calendar of the series under CALENDAR.
     `noise` is "weights" or "noise_sd" with its text, and `series` is the column of times and then those of `by`.
     """
 
@@ -55,7 +58,7 @@ class FormulaBasis:
             return curve_formula(self.text, tuple(self.inputs))
         formula = parse_formula(self.text, None if self.others is None else tuple(self.others))
         if self.sigma_formula:
-            formula = replace(formula, noise_terms=parse_noise_terms(self.sigma_formula))
+            formula = formula.with_noise_terms(parse_noise_terms(self.sigma_formula))
         if not self.pi_is_column:
             return formula
 
@@ -81,13 +84,18 @@ class FormulaBasis:
 
     @property
     def notes(self) -> list[str]:
-        """The units of the dates that no transform gives a unit."""
+        """The units of the dates that no transform gives a unit, and what a smooth's numeric `by` means."""
         dated = {name for name, kind in self.kinds.items() if kind == DATE}
         formula = self.formula
         hidden = {smooth.straight_part for smooth in formula.smooths}
         printed = replace(formula, smooths=()).factors if dated else []
         bare = [f.label for f in printed if f not in hidden and dated & _outside_units(f.node)]
-        return [f"In {listing(bare)}, dates count days since 1970-01-01."] if bare else []
+        notes = [f"In {listing(bare)}, dates count days since 1970-01-01."] if bare else []
+        return notes + [
+            f"{own.name} is a slope in {own.by.label}. For a curve at each of its values, write by=C({own.by.label})."
+            for own in formula.smooths
+            if own.by and not self.is_category(own.by)
+        ]
 
     @cached_property
     def noise_tree(self) -> Node | None:
@@ -244,20 +252,28 @@ class FormulaBasis:
             )
         return found
 
+    def _centre_of(self, smooth: Smooth) -> float:
+        """Of its straight part, which a formula with x as a term of its own may not use."""
+        state = self.states.get(expression.render(smooth.straight_part.node))
+        return state["center"] if state else float(np.mean(smooth.knots or 0))
+
     def smooth_alone(self, design: SmoothDesign, x: np.ndarray) -> np.ndarray:
         """A design that is zero but for one smooth's own columns, straight and curved, at these values of its x.
 
-        It is in the design's level of `by`, or where a numeric `by` is 1. It may be off by a constant.
+        It is in the design's level of `by`, and may be off by a constant. For a numeric `by` it is the slope in that.
         """
         smooth, X, start = design.smooth, np.zeros((len(x), len(self.columns)), order="F"), 0
-        lines = [] if smooth.period else [smooth.x.node, smooth.straight_part.node]
+        lines = {} if smooth.period else {smooth.x.node: x, smooth.straight_part.node: x - self._centre_of(smooth)}
         by = 1.0 if design.level is None else design.level
+        # The line that all the levels share is theirs, unless it is that of another smooth.
+        is_taken = any(own.x == smooth.x and not own.by and not own.period for own in self.formula.smooths)
+        needs_by = smooth.by is not None and (design.level is None or is_taken)
         for product in self._products:
             factors = [factor for factor, _ in product.parts]
-            evaluated: dict[str, Evaluated] = {own.label: x for own in factors if own.node in lines}
+            of_x: dict[str, Evaluated] = {own.label: lines[own.node] for own in factors if own.node in lines}
             of_by = {own.label: np.full(len(x), by) for own in factors if smooth.by and own.label == smooth.by.label}
-            if evaluated and len(evaluated | of_by) == len(factors):
-                fill_columns(X[:, start : start + product.width], [product], evaluated | of_by, self.levels)
+            if (of_by if needs_by else of_x) and len(of_x | of_by) == len(factors):
+                fill_columns(X[:, start : start + product.width], [product], of_x | of_by, self.levels)
             start += product.width
         self._splines[smooth.label].fill(X[:, design.span], self._splines[smooth.label].scaled(x))
         return X
@@ -265,6 +281,8 @@ class FormulaBasis:
     def series_rows(self, columns: Columns) -> SeriesRows:
         time, *by = self.series or []
         times = self.numbers(expression.name(time), columns)
+        if CALENDAR in self.states:
+            times = Calendar(**self.states[CALENDAR]).evened(times)
         labels = combined([columns.labels[name] for name in by]) if by else Labels(np.zeros(len(times), int), [0])
         return SeriesRows(times, labels)
 

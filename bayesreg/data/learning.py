@@ -1,15 +1,18 @@
 """Learns a formula's levels, centres and knots. One chunk or a thousand go through the same code."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayesreg.data import transforms
-from bayesreg.data.basis import FormulaBasis
-from bayesreg.data.columns import Columns, Labels, level_key, settled, sorted_levels
+from bayesreg.data.basis import CALENDAR, FormulaBasis
+from bayesreg.data.columns import DATE, Columns, Labels, level_key, settled, sorted_levels
+from bayesreg.data.series import Calendar
 from bayesreg.data.smooths import learn_smooth
 from bayesreg.data.sources import Source
 from bayesreg.errors import InputError
@@ -17,6 +20,7 @@ from bayesreg.model import expression
 from bayesreg.model.factors import TRANSFORMS, Factor, options
 from bayesreg.model.groups import require_within_limit
 from bayesreg.model.smooths import Smooth
+from bayesreg.names import quote
 from bayesreg.threads import map_in_threads
 
 _MANY_ROWS = 50_000
@@ -75,6 +79,9 @@ class Learner:
         each = map_in_threads if (self.source.n_rows or 0) > _MANY_ROWS else map
         states = each(partial(self._smooth_state, n_curves), formula.smooths)
         self.basis.states.update(zip([smooth.label for smooth in formula.smooths], states))
+        series = self.basis.series
+        if series and self.basis.kinds[series[0]] == DATE and (calendar := Calendar.of(self.first.values[series[0]])):
+            self.basis.states[CALENDAR] = calendar._asdict()
 
     def _scan(self, work: Callable[[Columns], Any], merge: Callable[[Any, Any], Any]) -> Any:
         if self.source.n_rows is not None or not self.source.rereadable:
@@ -93,9 +100,22 @@ class Learner:
             smooth.label, partial(learn_smooth, smooth, self._scan_of(smooth.x.node), n_curves)
         )
         if smooth.by and not self.basis.is_category(smooth.by):
+            self._require_no_flat_rows(smooth, smooth.by)
             moments = self._scan_of(smooth.by.node)(transforms.Moments.of, transforms.Moments.merge)
             state["unit"] = math.hypot(moments.mean, math.sqrt(moments.squares / moments.n)) or 1.0
         return state
+
+    def _require_no_flat_rows(self, smooth: Smooth, by: Factor) -> None:
+        """A yes-or-no column counts as a number, which would leave the rows that say no with no curve at all."""
+        has_own_curve = any(own.x == smooth.x and not own.by for own in self.basis.formula.smooths)
+        if by.node.op != "name" or has_own_curve:
+            return
+        if self._scan_of(by.node)(lambda values: np.isin(values, (0, 1)).all(), operator.and_):
+            name = quote(by.label)
+            raise InputError(
+                f"In {smooth.label}, {by.label!r} holds only 0 and 1, or False and True. For a curve in each case, "
+                f"write by=C({name}). For a curve only where it is 1, write by=1*{name}."
+            )
 
     def _learn_transform(self, node: expression.Node) -> None:
         text, basis = expression.render(node), self.basis

@@ -13,6 +13,8 @@ def noise_tree(text: str, columns: Collection[str]) -> Node:
     """Text that is neither a column's name nor an expression of columns is taken for a name that is absent."""
     if text in columns:
         return expression.name(text)
+    if text.lstrip().startswith("~"):
+        raise InputError(f"{text!r} is a formula. Give it as sigma=…, to learn how the noise changes.")
     try:
         tree = code_factor(text).node
     except InputError:

@@ -14,6 +14,34 @@ from bayesreg.model.resolution import TimeUnits
 _WHOLE = 1e-6
 
 
+# In days: the length of a calendar's unit, and how far from even its real dates can lie. Clocks change by an hour.
+_CALENDAR_UNITS = ((365.2425 / 12, 4.0), (1.0, 1.001 / 24))
+
+
+class Calendar(NamedTuple):
+    """Dates that fall whole months or days after the `origin`, although those differ in length by up to the `slack`."""
+
+    origin: float
+    unit: float
+    slack: float
+
+    @classmethod
+    def of(cls, days: np.ndarray) -> "Calendar | None":
+        distinct = np.unique(days)
+        for unit, slack in _CALENDAR_UNITS:
+            counts = np.rint((distinct - distinct[0]) / unit)
+            misses = distinct - distinct[0] - unit * counts
+            if np.diff(counts).all() and 0 < np.ptp(misses) <= slack:
+                # A few weekly or four-weekly dates also lie near whole months, and they are even already.
+                gaps = np.diff(distinct)
+                return cls(float(distinct[0]), unit, slack) if (in_steps(gaps, gaps.min()) % 1).any() else None
+        return None
+
+    def evened(self, days: np.ndarray) -> np.ndarray:
+        even = self.origin + self.unit * np.rint((days - self.origin) / self.unit)
+        return np.where(np.abs(even - days) <= self.slack, even, days)
+
+
 class Order(NamedTuple):
     """`rows` lists the rows by series and then by time. `gaps` are from the row before, or else infinite."""
 

@@ -181,8 +181,8 @@ def smooth_designs(
 def _beyond_the_knots(smooth: Smooth, spline: Spline, x: np.ndarray, where: str) -> InputError:
     return InputError(
         f"{smooth.x.label} lies beyond the knots of {smooth.name} in {where}: it reaches from {x.min():.6g} to "
-        f"{x.max():.6g}, and they from {spline.first:.6g} to {spline.last:.6g}. Fit all the rows together, or make the "
-        f"first fit with knots that cover the rows to come, as in s({smooth.x.label}, knots=[first, last])."
+        f"{x.max():.6g}, and they from {spline.first:.6g} to {spline.last:.6g}. Fit all the rows together, with knots "
+        f"that cover them and any rows to come, as in s({smooth.x.label}, knots=[first, last])."
     )
 
 

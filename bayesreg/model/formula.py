@@ -80,6 +80,19 @@ class Formula:
             dict.fromkeys([*(name for node in nodes for name in expression.names_in(node)), *self.group_columns])
         )
 
+    def with_noise_terms(self, terms: tuple[Term, ...]) -> "Formula":
+        """Past the data, a spline of the noise's own keeps its last value, since a cubic in log σ would run wild."""
+        of_the_mean = {factor.label for factor in self.factors}
+
+        def held(factor: Factor) -> Factor:
+            node = factor.node
+            if node.op != "bs" or factor.label in of_the_mean or "extrapolation" in dict(node.keywords):
+                return factor
+            clip = ("extrapolation", expression.literal("clip"))
+            return factor._replace(node=node._replace(keywords=(*node.keywords, clip)))
+
+        return replace(self, noise_terms=tuple(tuple(map(held, term)) for term in terms))
+
     def with_factors(self, change: Callable[[Factor], Factor]) -> "Formula":
         def changed(terms: tuple[Term, ...]) -> tuple[Term, ...]:
             return tuple(tuple(map(change, term)) for term in terms)

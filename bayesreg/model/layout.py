@@ -325,7 +325,9 @@ class LinearLayout(Layout):
         if self.serial:
             rho, (lower, _), step = self.serial
             meaning = ", which is ∝ 1 − rho²" if rho == LKJ(2) else ""
-            limit = ", above 0" if lower == 0 and not isinstance(rho, float | Uniform) else ""
+            limit = (
+                ", above 0 since the times are uneven" if lower == 0 and not isinstance(rho, float | Uniform) else ""
+            )
             lines.append(f"{scale_line(RHO, rho)}{meaning}{limit}, for a gap of {step:.6g}")
         return lines
 

@@ -238,6 +238,8 @@ def _require_known_names(model: Linear, layout: LinearLayout, terms: Sequence[st
             raise InputError(f"{name!r} is a coefficient, so its prior must be Flat() or Normal(mu, sd).")
         if spelling in map(plain_spelling, layout.correlations):
             raise InputError(f"Correlations share one setting, so name their matrix, {name.split('[')[0]!r}.")
+        if name == RHO:
+            raise InputError('priors names "rho", which needs serial errors, such as correlation=br.AR1("time").')
         raise InputError(f"priors names {name!r}, which is not a parameter. {suggestion(name, theta + coefficients)}")
 
 

@@ -107,7 +107,10 @@ def parse_smooth(code: str) -> Smooth:
     call = expression.render(node)
     given = {key: value for key, value in node.keywords if value != expression.literal(None)}
     if len(node.args) != 1 or given.keys() - {"k", "by", "period", "knots"}:
-        raise InputError(f"Cannot use {brief(call)}: a smooth has one predictor, and the call is {_USAGE}.")
+        cure = " It is always a cubic spline. For an effect of each group, write (1|g)." if "bs" in given else ""
+        raise InputError(f"Cannot use {brief(call)}: a smooth has one predictor, and the call is {_USAGE}.{cure}")
+    if "by" in given and given["by"].is_truth_value:
+        given["by"] = Node("C", (given["by"],))
     x, by = _factor(node.args[0], call), _factor(given["by"], call) if "by" in given else None
     k = count(expression.constant(given["k"]), f"The k in {call}", 3, MAX_KNOTS) if "k" in given else None
     period = positive(expression.constant(given["period"]), f"The period in {call}") if "period" in given else None

@@ -54,17 +54,18 @@ def _draw(
         is_own = basis.labels(smooth.by, dataset.first).codes_among(basis.levels[smooth.by.label]) == design.level
     every_x = every_x % smooth.period if smooth.period else every_x
     x, errors = every_x[chosen][is_own[chosen]], errors[is_own[chosen]]
-    grid = (
-        np.linspace(0, smooth.period, _POINTS) if smooth.period else np.linspace(every_x.min(), every_x.max(), _POINTS)
-    )
-    grid = np.union1d(grid, np.quantile(every_x, np.linspace(0, 1, _POINTS // 2)))
-    columns = basis.smooth_alone(design, grid) - basis.smooth_alone(design, x if len(x) else grid).mean(axis=0)
+    own_x = every_x[is_own] if is_own.any() else every_x
+    first, last = (0, smooth.period) if smooth.period else (own_x.min(), own_x.max())
+    grid = np.union1d(np.linspace(first, last, _POINTS), np.quantile(own_x, np.linspace(0, 1, _POINTS // 2)))
+    # Times a numeric `by`, the smooth is a slope. Its height then has a meaning, and residuals are not in its units.
+    is_a_slope, columns = smooth.by is not None and design.level is None, basis.smooth_alone(design, grid)
+    if not is_a_slope:
+        columns -= basis.smooth_alone(design, x if len(x) else grid).mean(axis=0)
     ends = interval_ends(prob)
     lower, middle, upper = _quantiles(posterior._route, columns, [ends[0], 0.5, ends[1]]).T
     is_date = smooth.x.node.op == "name" and basis.kinds[smooth.x.label] == DATE and not smooth.period
     place = (lambda days: np.asarray(as_dates(days))) if is_date else np.asarray
-    # Times a numeric `by`, the smooth is a slope, and residuals are not in its units.
-    if not smooth.by or design.level is not None:
+    if not is_a_slope:
         scatter_points(ax, place(x), np.interp(x, grid, middle) + errors)
     ax.plot(place(grid), middle, color=COLORS[1], linewidth=1.5, zorder=4)
     draw_band(ax, place(grid), lower, upper, shade("mean", 1, None))
@@ -72,7 +73,7 @@ def _draw(
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     ax.set_xlabel(plain(smooth.x.label) + (f", within its period of {smooth.period:g}" if smooth.period else ""))
-    per_unit = f" per {plain(smooth.by.label, 20)}" if smooth.by and design.level is None else ""
+    per_unit = f" per {plain(smooth.by.label, 20)}" if smooth.by and is_a_slope else ""
     ax.set_ylabel(f"change in {plain(basis.response, 24)}{per_unit}")
     ax.set_title(plain(design.title))
 
@@ -88,7 +89,7 @@ def smooths(
     """A panel for each smooth: its median and band, measured from its average over the rows.
 
     The points are partial residuals: the smooth at each row, plus that row's residual under the whole model. They
-    should scatter evenly about the curve.
+    should scatter evenly about the curve. With a numeric `by`, the panel shows the slope in that, and no points.
 
     Parameters
     ----------

@@ -76,7 +76,7 @@ class Route:
         if improper := self.model.improper_priors:
             raise InputError(
                 f"The log evidence is not defined under an improper prior: {'; '.join(improper)}. "
-                "Give proper priors, or compare by loo()."
+                "Give proper priors, as in priors={name: Normal(0, 10)}, or compare by loo()."
             )
 
     def theta_draws(self, name: str, draws: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from bayesreg.direct.solvers.form import Query
 from bayesreg.direct.terms.groups import theta_values
 from bayesreg.direct.theta import Theta
 from bayesreg.errors import ConvergenceError
+from bayesreg.model.layout import LinearLayout
 
 # In the units of a solver's cost: about 50 µs a point.
 _COSTLY = 5e4
@@ -57,12 +58,21 @@ def _integrations(space: ThetaSpace, most: int) -> list[tuple[ThetaSpace, Integr
     return sorted(found, key=lambda pair: -pair[1].sample.effective)
 
 
-def _require_accurate(error: Error, sample: WeightedPoints, most_in_an_sd: float) -> None:
+def _subject(model: LinearLayout) -> str:
+    return "the sds and the noise's shape" if model.has_noise_shape else "the sds and correlations"
+
+
+def _require_accurate(model: LinearLayout, error: Error, sample: WeightedPoints, most_in_an_sd: float) -> None:
     if not (error.of_means <= WANTED_ERROR and error.of_sds <= most_in_an_sd):
+        cure = "Give firmer priors,"
+        if model.correlations:
+            cure = (
+                "Centre any column whose slope varies, and write poly(x, 2) for its powers; or give firmer priors, "
+                "such as LKJ(2);"
+            )
         raise ConvergenceError(
-            f"With {len(sample):,} weighted points, the posterior of the sds and correlations still has an error of "
-            f"{max(error):.2g} sd. Centre any column whose slope varies, and write poly(x, 2) for its powers; or give "
-            'firmer priors, such as LKJ(2); or use priors="evidence" or br.sample.'
+            f"With {len(sample):,} weighted points, the posterior of {_subject(model)} still has an error of "
+            f'{max(error):.2g} sd. {cure} or use priors="evidence" or br.sample.'
         )
 
 
@@ -77,21 +87,21 @@ class ByImportance(OnPoints):
             self.sample, error = integration.until_accurate(partial(self._watched, printed=False), most)
             if error.of_means <= WANTED_ERROR and error.of_sds <= _MOST_ERROR_IN_AN_SD:
                 break
-        _require_accurate(error, self.sample, _MOST_ERROR_IN_AN_SD)
+        _require_accurate(space.model, error, self.sample, _MOST_ERROR_IN_AN_SD)
         self.log_normaliser, self.values = self.sample.log_integral, self._values(self.sample, printed=False)
         self.components, self.weights, of_mixture = self._mixture(_power_of_two(1e7 / cost, 64, 256), error)
         for_printing, of_printed = self.sample, error
         if any(grouping.centres.any() for grouping in space.model.pooled):
             # Far from its centre, a correlation is all but ±1, and its tiny sd comes from rare values.
             for_printing, of_printed = integration.until_accurate(partial(self._watched, printed=True), most // 4)
-            _require_accurate(of_printed, for_printing, math.inf)
+            _require_accurate(space.model, of_printed, for_printing, math.inf)
         self.printed, self.printed_weights = self._values(for_printing, printed=True), for_printing.weights
         of_means = max(math.hypot(error.of_means, of_mixture.of_means), of_printed.of_means)
         of_sds = max(math.hypot(error.of_sds, of_mixture.of_sds), of_printed.of_sds)
         self.error = max(of_means, min(of_sds, _PROMISED_ERROR))
         self.notes = [
-            f"The sds and correlations are integrated out over {len(self.sample):,} weighted points, which leaves an "
-            f"error of up to {self.error:.2g} sd in a mean."
+            f"{_subject(space.model).capitalize()} are integrated out over {len(self.sample):,} weighted points, which "
+            f"leaves an error of up to {self.error:.2g} sd in a mean."
         ]
         if of_sds > _PROMISED_ERROR:
             self.notes.append(f"Some parameters have long tails, so their sds may be off by up to {of_sds:.1%}.")

@@ -119,9 +119,10 @@ def _refuse(ranks: Ranks, ray: Ray) -> InputError:
                 f"{_like_noise(grouping, form.summary.n)}, and the model can make a perfect fit. Remove that term, or "
                 "give the noise as sigma=… or noise_sd=…."
             )
+    or_fewer_knots = "; or give a smooth a smaller k" if form.model.smooths else ""
     return InputError(
         f"The model can make a perfect fit to these {form.summary.n} rows, so sigma collapses to zero, and "
-        f"under {describe(prior)} the posterior is improper. {_SIGMA_CURE}."
+        f"under {describe(prior)} the posterior is improper. {_SIGMA_CURE}{or_fewer_knots}."
     )
 
 

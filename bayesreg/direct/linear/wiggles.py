@@ -21,13 +21,16 @@ def curved_degrees_of_freedom(components: Components, weights: np.ndarray, smoot
 
 
 def smooth_notes(components: Components, weights: np.ndarray) -> Iterator[str]:
-    for smooth in components.form.model.smooths:
+    form = components.form
+    for smooth in form.model.smooths:
         curved, k = curved_degrees_of_freedom(components, weights, smooth), smooth.size + 2
         if curved < 0.005:
             yield f"{smooth.title} is {'flat' if smooth.smooth.period else 'a straight line'}."
             continue
         line = 0 if smooth.smooth.period else 1
         note = f"{smooth.title} uses {curved + line:.1f} of its {smooth.size + line} degrees of freedom."
-        if curved > _PRESSING * smooth.size and smooth.has_room_for_knots and k < MAX_KNOTS:
-            note += f" It presses against k = {k}, and may be too stiff. Fit again with k={min(2 * k, MAX_KNOTS)}."
+        # Half of the spare rows are left to learn σ from.
+        larger = min(2 * k, MAX_KNOTS, k + (form.summary.n - len(form.model.names)) // (2 * len(form.model.smooths)))
+        if curved > _PRESSING * smooth.size and smooth.has_room_for_knots and k < larger:
+            note += f" It presses against k = {k}, and may be too stiff. Fit again with k={larger}."
         yield note

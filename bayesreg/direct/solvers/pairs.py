@@ -1,7 +1,7 @@
 """Each row beside the one before it in its series: all that it takes to make the errors independent and alike."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,6 +22,9 @@ from bayesreg.results.route import blocks
 _ROUGH_ROUNDS = 10
 # Between the log sds of the noisiest and the quietest row. Past this, the quiet ones have no noise but rounding.
 _WIDEST_SPREAD = 25.0
+# A row whose log sd falls this far below its rough estimate is as good as exact. Any further, and its cross-products
+# would drown those of the other rows in rounding.
+_DEEPEST_FALL = 12.0
 
 
 class Side(NamedTuple):
@@ -58,12 +61,14 @@ class Side(NamedTuple):
 class Pairs:
     """`sides` holds the rows and, under serial errors, the rows before them, which lie `steps` back.
 
-    Given the noise's shape, Σ multiplier·side has independent errors with the sd σ.
+    Given the noise's shape, Σ multiplier·side has independent errors with the sd σ. No row's log sd falls far
+    below what the `rough_slopes` give it, once there are any.
     """
 
     model: LinearLayout
     sides: tuple[Side, ...]
     steps: np.ndarray
+    rough_slopes: np.ndarray | None = None
 
     @classmethod
     def of(cls, form: Form, rows: Rows) -> "Pairs":
@@ -79,17 +84,28 @@ class Pairs:
         return len(self.steps)
 
     def take(self, rows: np.ndarray | slice) -> "Pairs":
-        return Pairs(self.model, tuple(side.take(rows) for side in self.sides), self.steps[rows])
+        return replace(self, sides=tuple(side.take(rows) for side in self.sides), steps=self.steps[rows])
 
     @cached_property
     def distinct_steps(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's position among them, and the values."""
         return pd.factorize(self.steps)
 
+    def _log_sds(self, slopes: np.ndarray, side: Side) -> np.ndarray:
+        logs = slopes @ side.noise_columns
+        if self.rough_slopes is None:
+            return logs
+        return np.maximum(logs, self.rough_slopes @ side.noise_columns - _DEEPEST_FALL, out=logs)
+
+    def raised_log_sds(self, slopes: np.ndarray) -> np.ndarray:
+        """The sum over the rows of what their floor adds to their log sds."""
+        columns = self.sides[0].noise_columns
+        return (self._log_sds(slopes, self.sides[0]) - slopes @ columns).sum(axis=-1)
+
     def multipliers(self, shape: Mapping[str, Values]) -> list[np.ndarray]:
         """For each side, with the rows on the last axis."""
         slopes = noise.slopes_of(self.model, shape)
-        factors = [np.exp(-slopes @ side.noise_columns) if slopes.size else np.ones(len(self)) for side in self.sides]
+        factors = [np.exp(-self._log_sds(slopes, side)) if slopes.size else np.ones(len(self)) for side in self.sides]
         if len(factors) == 1:
             return factors
         positions, steps = self.distinct_steps

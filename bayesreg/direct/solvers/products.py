@@ -72,7 +72,7 @@ class FromRows:
         sample = pairs.take(np.sort(np.random.default_rng(0).choice(len(pairs), n_rough, replace=False)))
         sizes = [form.size] if 1.5 * form.size < n_rough else []
         self.rough_shapes = [sample.rough_shape(size) for size in dict.fromkeys([*sizes, len(form.flat)])]
-        pairs = pairs.compressed()
+        pairs = replace(pairs.compressed(), rough_slopes=noise.slopes_of(self.model, self.rough_shapes[0]))
         self.n_free_series = 0
         if self.model.serial:
             n_series = int(self.counts[np.isinf(self.steps)].sum())
@@ -100,10 +100,13 @@ class FromRows:
     def at(self, shapes: np.ndarray) -> Products:
         count, width, n = len(shapes), len(self.back), len(self.pairs)
         data, mixed = np.empty((count, width, width)), np.zeros((count, self.model.n_effects, width))
-        effects = np.zeros((count, self.places.shape[1]))
+        effects, log_det = np.zeros((count, self.places.shape[1])), np.empty(count)
         for part in blocks(count, n * width):
-            multipliers = self.pairs.multipliers(dict(zip(self.model.noise_shape, shapes[part].T)))
-            multipliers = [own.reshape(-1, n) for own in multipliers]
+            shape = dict(zip(self.model.noise_shape, shapes[part].T))
+            multipliers, log_det[part] = (
+                [own.reshape(-1, n) for own in self.pairs.multipliers(shape)],
+                self.log_det(shape),
+            )
             white = self.pairs.whitened(multipliers)
             data[part] = white @ white.mT
             if self.model.groupings:
@@ -112,12 +115,11 @@ class FromRows:
                     mixed[part] += sums.reshape(len(sums), -1, width).swapaxes(0, 1)
                 for (i, j), table in self._tables.items():
                     effects[part] += (table @ (multipliers[i] * multipliers[j]).T).T
-        return Products(
-            data, mixed, effects, self.log_det(dict(zip(self.model.noise_shape, shapes.T))) + np.zeros(count)
-        )
+        return Products(data, mixed, effects, log_det)
 
     def log_det(self, shape: Mapping[str, Values]) -> np.ndarray:
-        total = 2 * noise.slopes_of(self.model, shape) @ self.column_sums
+        slopes = noise.slopes_of(self.model, shape)
+        total = 2 * (slopes @ self.column_sums + (self.pairs.raised_log_sds(slopes) if slopes.size else 0))
         return total + np.log(noise.carried(shape[RHO], self.steps)[1]) @ self.counts if RHO in shape else total
 
 
