@@ -43,9 +43,9 @@ def growth_without_its_third(monkeypatch):
     monkeypatch.setattr(form, "growth", lambda beyond: 3 * growth(beyond))
 
 
-def slopes_taken_for_the_variance(monkeypatch):
+def slopes_taken_for_the_precision(monkeypatch):
     logs = noise.log_relative_sds
-    monkeypatch.setattr(noise, "log_relative_sds", lambda *args: logs(*args) / 2)
+    monkeypatch.setattr(noise, "log_relative_sds", lambda *args: -2 * logs(*args))
 
 
 def uncentred_intercept(monkeypatch):
@@ -75,7 +75,7 @@ def rho_not_at_the_optimum(monkeypatch):
     [
         ("smooth", narrow_default_prior, "constant"),
         ("smooth", growth_without_its_third, "predictions"),
-        ("sigma", slopes_taken_for_the_variance, "predictions"),
+        ("sigma", slopes_taken_for_the_precision, "predictions"),
         ("sigma", uncentred_intercept, "log density"),
         ("serial", gaps_ignored, "log density"),
         ("serial", determinant_left_out, "log density"),

@@ -54,6 +54,22 @@ def finished_to_json(finished: Finished) -> dict[str, Any]:
 
 def _points_from_json(content: dict[str, Any], model: LinearLayout) -> KeptPoints:
     points = KeptPoints(**content)._replace(theta=Theta(**content["theta"]))
+    theta, matrices = (
+        points.theta,
+        [part.pairs[0] for own in model.pooled for part in own.design.covariances if part.pairs],
+    )
+    for values, names in (
+        (theta.log_sds, model.scales),
+        (theta.log_ratios, model.scales.keys() - {"sigma"}),
+        (theta.noise_shape, model.noise_shape),
+        (theta.correlation_roots, matrices),
+    ):
+        for name in names:
+            if not isinstance(own := values[name], float | np.ndarray):
+                raise ValueError(f"its points of {name} are not numbers")
+            # A given number or matrix has no axis of points.
+            if np.ndim(own) in (1, 3) and np.shape(own)[0] != len(points.weights):
+                raise ValueError(f"its points of {name} do not match their weights")
     require_shapes(**{name: (points.printed[name], points.printed_weights.shape) for name in model.printed_theta_names})
     return points
 

@@ -51,6 +51,8 @@ class SavedState(TypedDict, total=False):
     line: tuple[list[float], list[float]]
     has_room: bool
     unit: float
+    origin: float
+    slack: float
 
 
 class SavedFormulaBasis(TypedDict):
