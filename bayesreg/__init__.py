@@ -9,7 +9,7 @@ from bayesreg.api.posterior import Posterior, load
 from bayesreg.api.verbs import find_map, fit, mle, sample, to_pymc
 from bayesreg.errors import ConvergenceError, ConvergenceWarning, InputError
 from bayesreg.model.linear import Linear
-from bayesreg.model.noise import AR1
+from bayesreg.model.noise import AR1, Proportional
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.priors import (
     LKJ,
@@ -41,8 +41,8 @@ __all__ = [
     "AR1", "LKJ", "SGD", "AdaptiveStep", "ConvergenceError", "ConvergenceWarning", "DataFile", "Estimate",
     "Exponential", "Flat", "GradientDescent", "HalfCauchy", "HalfFlat", "HalfNormal", "HalfStudentT", "InputError",
     "InvGammaVariance", "Jeffreys", "Linear", "LogNormal", "Momentum", "Nonlinear", "Normal", "Posterior",
-    "Report", "Trace", "Uniform", "check", "compare", "descend", "find_map", "fit", "load", "mle", "plot",
-    "reconcile", "sample", "to_pymc",
+    "Proportional", "Report", "Trace", "Uniform", "check", "compare", "descend", "find_map", "fit", "load", "mle",
+    "plot", "reconcile", "sample", "to_pymc",
 ]  # fmt: skip
 
 

@@ -70,9 +70,7 @@ def _shared_improper_parts(posterior: "Posterior") -> tuple[bool, bool]:
 
 def _log_evidences(posteriors: Mapping[str, "Posterior"]) -> dict[str, float]:
     """Those that exist, if they all count the same improper priors as 1 and 1/σ."""
-    having = {
-        name: fit for name, fit in posteriors.items() if fit.method != "nuts" and not fit._route.model.improper_priors
-    }
+    having = {name: fit for name, fit in posteriors.items() if fit.method != "nuts" and fit._route.model.has_evidence}
     kinds = {(*_shared_improper_parts(fit), fit.method == "evidence") for fit in having.values()}
     return {name: fit.log_evidence for name, fit in having.items()} if len(kinds) == 1 else {}
 

@@ -26,8 +26,9 @@ def simulate(route: Route, rows: Rows, draws: np.ndarray, rng: np.random.Generat
     """For each draw and row: the expected value, and a new observation."""
     function = partial(fitted_function, route.model, draws=draws)
     mu = route.function_draws(rows, draws, rng)
+    errors = noise_draws.new_errors(route.model, rows, draws, mu.T, rng).T
     mu += noise_draws.carried_over(route.model, rows, draws, function)[0].T
-    return mu, mu + noise_draws.new_errors(route.model, rows, draws, rng).T
+    return mu, mu + errors
 
 
 def data_tree(

@@ -1,35 +1,60 @@
-"""Point estimates: the MLE and the MAP, by each route."""
+"""A point estimate, as users see it."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg.api.prediction import Groups, prediction_table, rows_to_predict
-from bayesreg.api.problem import CurveProblem, LinearProblem
+from bayesreg.arguments import interval_ends
 from bayesreg.data.dataset import Basis, Model
 from bayesreg.data.rows import Rows
-from bayesreg.direct.curve import modes as curve_modes
-from bayesreg.direct.curve.density import curve_at
-from bayesreg.direct.linear.modes import fitted_values, standard_errors
-from bayesreg.direct.linear.posterior import linear_values
-from bayesreg.direct.losses import curve_objective, linear_objective
+from bayesreg.direct.curve.determinacy import profile_intervals
+from bayesreg.direct.curve.finder import Finder
+from bayesreg.direct.curve.modes import CurveMode
+from bayesreg.direct.curve.survey import mirror_notes
 from bayesreg.direct.marginals import StudentT
 from bayesreg.direct.terms.groups import as_printed, printed_root
 from bayesreg.direct.terms.smooths import growth
-from bayesreg.errors import InputError, brief
-from bayesreg.model.layout import LinearLayout
-from bayesreg.optimise.descent import minimise
-from bayesreg.optimise.methods import Method
+from bayesreg.errors import InputError
+from bayesreg.model.layout import CurveLayout
+from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.results.route import Marginals, Mode
-from bayesreg.results.tables import Page, effects_note, name_index, rows_used, shortened, to_precision
+from bayesreg.results.tables import Page, effects_note, name_index, rows_used, shortened, to_precision, with_prob
 from bayesreg.results.trace import Trace
-from bayesreg.twin.backend import pytensor_in_double
 from bayesreg.twin.noise_draws import carried_over, noise_sds
+
+
+class Profiler:
+    """What only a curve's rows can say of its estimate, found when it is first asked for."""
+
+    def __init__(self, mode: CurveMode) -> None:
+        self.mode: CurveMode | None = mode
+        self.known: dict[float, np.ndarray] = {}
+
+    @np.errstate(all="ignore")
+    def intervals(self, prob: float) -> np.ndarray:
+        if prob not in self.known:
+            if self.mode is None:
+                raise InputError("A pickled estimate has no rows, so it keeps only its 95% intervals. Fit it again.")
+            self.known[prob] = profile_intervals(self.mode, prob)
+        return self.known[prob]
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def notes(self) -> list[str]:
+        assert self.mode
+        return mirror_notes(self.mode, Finder(self.mode.fit).images(self.mode.theta))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled estimate must not carry the training rows away."""
+        self.intervals(0.95)
+        return {"mode": None, "known": self.known, "notes": self.notes}
 
 
 @dataclass(repr=False, eq=False)
@@ -44,6 +69,10 @@ class Estimate(Page):
         For the MLE √(RSS/n), unless σ was given. None under `noise_sd`, or a formula for sigma.
     rss : float
         Σ wᵢ(yᵢ − ŷᵢ)².
+    df : int
+        The degrees of freedom of the residuals, n − p.
+    residual_sd : float or None
+        s = √(RSS/df). None where the noise changes or correlates.
     se : Series or None
         For the MLE, s·√diag((XᵀX)⁻¹) with s² = RSS/(n − p), or with σ if that is known.
     scales : dict
@@ -51,7 +80,7 @@ class Estimate(Page):
     trace : Trace or None
         From a descent.
     minima : DataFrame
-        The distinct optima that several `starts` found, best first.
+        The distinct optima that a search found, best first.
     """
 
     model: Model
@@ -64,6 +93,7 @@ class Estimate(Page):
     _errors: np.ndarray | None
     trace: Trace | None = field(default=None)
     _last: Rows | None = None
+    _profiler: Profiler | None = None
 
     @cached_property
     def _names(self) -> pd.Index:
@@ -95,6 +125,32 @@ class Estimate(Page):
         return self._modes[0].rss
 
     @property
+    def df(self) -> int:
+        return self.n - len(self._names) + len(self._modes[0].model.held_at_zero)
+
+    @property
+    def residual_sd(self) -> float | None:
+        if self._modes[0].model.has_noise_shape:
+            return None
+        return math.sqrt(self.rss / self.df) if self.df > 0 else math.nan
+
+    def intervals(self, prob: float = 0.95) -> pd.DataFrame:
+        """The MLE's profile intervals: the values at which the others' best fit has RSS ≤ RSS₀ + (t·s)².
+
+        For a linear model they are the t intervals. An end that the data do not set is infinite. With a known σ, z·σ
+        takes the place of t·s. Any shape of the noise is held at its estimate.
+        """
+        upper = interval_ends(prob)[1]
+        if self._errors is None:
+            raise InputError("Profile intervals are for the MLE. For intervals under priors, use br.fit.")
+        if self._profiler:
+            ends = self._profiler.intervals(prob)
+        else:
+            t = special.stdtrit(self.df if self._modes[0].model.unknown_scales else math.inf, upper)
+            ends = self.coef.to_numpy()[:, None] + np.outer(self._errors, [-t, t])
+        return with_prob(pd.DataFrame(ends, self._names, ["lower", "upper"]), prob)
+
+    @property
     def minima(self) -> pd.DataFrame:
         rows = [[*mode.values[: len(self._names)], mode.rss] for mode in self._modes]
         return pd.DataFrame(rows, columns=[*self._names, "rss"])
@@ -110,7 +166,7 @@ class Estimate(Page):
                 sd = np.hypot(sd, self.scales[name] * np.sqrt(growth(beyond)))
         layout, draw = self._modes[0].model, self._modes[0].values[None]
         carried, still_open = carried_over(layout, rows, draw, lambda last: self._function(last)[:, None])
-        mean, noise = mean + carried[:, 0], (still_open * noise_sds(layout, rows, draw, weights))[:, 0]
+        mean, noise = mean + carried[:, 0], (still_open * noise_sds(layout, rows, draw, weights, mean[:, None]))[:, 0]
         yield StudentT(mean, sd), None if weights is None else StudentT(mean, np.hypot(sd, noise))
 
     def predict(
@@ -134,11 +190,16 @@ class Estimate(Page):
             shown = shown[~shown.index.isin(layout.basis_names)]
             cells = [["", "estimate"], *([name, f"{value:.6g}"] for name, value in shown.items())]
         else:
-            rows = zip(self._names, self.coef, self.se)
-            cells = [["", "estimate", "se"], *([name, *to_precision(pair, pair[1])] for name, *pair in rows)]
+            cells = [["", "estimate", "se", "95% lower", "95% upper"]]
+            for name, *row in zip(self._names, self.coef, self.se, *self.intervals().to_numpy().T):
+                cells.append([name, *to_precision(row, row[1])])
         notes = [
             ", ".join([*(f"{name} = {value:.6g}" for name, value in self.scales.items()), f"RSS = {self.rss:.6g}"])
         ]
+        if self.se is not None:
+            spread = "" if self.residual_sd is None else f"The residual sd is {self.residual_sd:.6g}, on "
+            notes.append(f"{spread or 'The residuals have '}{self.df:,} degree{'s' * (self.df != 1)} of freedom.")
+        notes += self._profiler.notes if self._profiler else []
         notes += [effects_note(grouping, "coef") for grouping in layout.pooled]
         notes += [f"{self._names[at]} is the baseline of its factor." for at in layout.held_at_zero]
         if self.se is not None:
@@ -151,102 +212,11 @@ class Estimate(Page):
         used = rows_used(self.n, self.dropped, self.model.reason_for_dropping)
         title = f"{'MAP' if self.se is None else 'MLE'} of {self.model.title}: {used}"
         lines = self.model.describe() if self.se is None else []
+        if lines and isinstance(self.model, Nonlinear) and isinstance(layout, CurveLayout):
+            lines = self.model.describe(layout.prior_lines(self.model))
         return (
             title,
             lines,
             shortened(cells),
             [*notes, *self._basis.notes, *self._set_aside, *([repr(self.trace)] if self.trace else [])],
         )
-
-
-def _linear_values(mode: Mode, rows: Rows) -> np.ndarray:
-    assert isinstance(mode.model, LinearLayout)
-    return linear_values(mode.model, rows, mode.values[None])[0]
-
-
-def _curve_values(mode: Mode, rows: Rows) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return curve_at(mode.model, rows.X).values(mode.values[: len(mode.model.names)])  # type: ignore[arg-type]
-
-
-def _by_pymc(problem: LinearProblem | CurveProblem, priors: bool) -> Mode:
-    problem.require_twin_mode(priors)
-    with pytensor_in_double():
-        return problem.twin_mode(priors)
-
-
-def _linear_estimate(problem: LinearProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
-    mode, given = problem.conditional_mode(priors)
-    errors = None if priors else standard_errors(mode, given)
-    function, trace, summary = partial(fitted_values, given), None, problem.origin.summary
-    if via == "pymc":
-        mode = _by_pymc(problem, priors)
-    elif via is not None:
-        names = list(mode.model.names)
-        trace = minimise(
-            linear_objective(given, problem.dataset.rows, mode), np.zeros(len(names)), via, max_steps, names
-        )
-        mode = mode._replace(values=np.append(trace.x, mode.values[len(names) :]))
-    if trace or mode.model.has_noise_shape:
-        rows = problem.dataset.rows
-        squares = (rows.y - _linear_values(mode, rows)) ** 2
-        mode = mode._replace(rss=float(np.sum(squares if rows.weights is None else squares * rows.weights)))
-    if via is not None or mode.model.has_noise_shape:
-        function = partial(_linear_values, mode)
-    return Estimate(
-        problem.model,
-        summary.n,
-        summary.dropped,
-        problem.dataset.basis,
-        problem.dataset.notes,
-        [mode],
-        function,
-        errors,
-        trace,
-        problem.origin.last,
-    )
-
-
-def _curve_estimate(problem: CurveProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
-    fit, traces = problem.curve_fit(priors), []
-    if via is None:
-        found = curve_modes.find_modes(fit, problem.starts)
-    elif problem.starts > 1:
-        raise InputError("Several starts need via=None.")
-    elif via == "pymc":
-        found = [curve_modes.examine(fit, _by_pymc(problem, priors).values[: len(fit.start)])]
-    else:
-
-        def descend(sigma: float, theta: np.ndarray) -> np.ndarray:
-            traces.append(minimise(curve_objective(fit, sigma), fit.start, via, max_steps, list(fit.model.names)))
-            return traces[-1].x
-
-        curve_modes.require_start(fit)
-        sigma = curve_modes.find_modes(fit)[0].sigma if fit.penalised else fit.best_sigma(1.0)
-        curve_modes.alternate(fit, fit.start, sigma, descend, tolerance=0.02)
-        found = [curve_modes.examine(fit, traces[-1].x)]
-    modes = [mode.as_mode(fit) for mode in found]
-    errors = None if priors else curve_modes.standard_errors(fit, found[0])
-    function, trace = partial(_curve_values, modes[0]), traces[-1] if traces else None
-    return Estimate(
-        problem.model,
-        len(fit.rows),
-        fit.rows.dropped,
-        problem.dataset.basis,
-        problem.dataset.notes,
-        modes,
-        function,
-        errors,
-        trace,
-    )
-
-
-def estimate(problem: LinearProblem | CurveProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
-    if isinstance(problem, LinearProblem):
-        return _linear_estimate(problem, priors, via, max_steps)
-    return _curve_estimate(problem, priors, via, max_steps)
-
-
-def check_via(via: Any) -> None:
-    if not (via is None or isinstance(via, Method) or (isinstance(via, str) and via == "pymc")):
-        raise InputError(f'via must be None, "pymc" or a method such as br.GradientDescent(), but got {brief(via)}.')

@@ -25,7 +25,8 @@ class Origin:
     """`held` refers to the fit's rows. The first rows' `units` set the default priors, and `update` keeps them.
 
     `set_aside` says which lines of its files were not rows. Under serial errors, `last` is the last row of each
-    series. `digest` covers the columns of the noise, which the summary does not.
+    series. `digest` covers the columns of the noise, which the summary does not. `notes` are on a curve's weak
+    priors and modes.
     """
 
     model: Model
@@ -36,6 +37,7 @@ class Origin:
     set_aside: Sequence[str] = ()
     last: Rows | None = None
     digest: Sequence[float] = ()
+    notes: Sequence[str] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"held": None}  # A pickled fit must not carry the training rows away.
@@ -44,7 +46,7 @@ class Origin:
         model, basis = self.model, self.basis
         if isinstance(model, Nonlinear):
             assert isinstance(basis, FormulaBasis)
-            return resolve_curve(model, basis.text, basis.columns)
+            return resolve_curve(model, basis.text, basis, basis.levels, self.units)
         return resolve_linear(model, basis, self.summary.levels, self.units)
 
     def _fitted_labels(self, name: str, levels: Sequence[Level]) -> Sequence[Level]:

@@ -51,7 +51,7 @@ class Posterior(Page):
     @cached_property
     def _heavy_tailed(self) -> "Posterior | None":
         """For draws, the exact posterior if it lacks some moments: a sample's are always finite."""
-        if not isinstance(self._route, Sampled) or not isinstance(self.model, Linear):
+        if not isinstance(self._route, Sampled) or not isinstance(self.model, Linear) or self.model.is_proportional:
             return None
         layout = self._origin.resolve()
         orders = require_proper(Solver(self._origin.summary, layout)).orders
@@ -95,14 +95,14 @@ class Posterior(Page):
     @property
     def notes(self) -> list[str]:
         """What a reader should know besides the numbers: approximations, diagnostics, units, lines set aside."""
-        return [*self._route.notes, *self._origin.basis.notes, *self._origin.set_aside]
+        return [*self._origin.notes, *self._route.notes, *self._origin.basis.notes, *self._origin.set_aside]
 
     @property
     def log_evidence(self) -> float:
         """log p(y) = log ∫ p(y | θ)·p(θ) dθ; under "evidence", its maximum.
 
         A flat intercept and the default σ count as the densities 1 and 1/σ, so it compares only models
-        that share them. Any other improper prior is an error.
+        that share them. Any other improper prior is an error, and so is one that was chosen from the data.
         """
         return self._route.log_evidence()
 
@@ -284,12 +284,12 @@ class Posterior(Page):
         """One line for each prior, with any default resolved."""
         if isinstance(self.model, Linear):
             return self.model.describe(self._origin.resolve().theta_lines(self.model))
-        return self.model.describe()
+        return self.model.describe(self._origin.resolve().prior_lines(self.model))
 
     def page(self, prob: float = 0.95) -> tuple[str, list[str], list[list[str]], list[str]]:
         layout = self._route.model
         notes = [*map(effects_note, layout.pooled), *self.notes]
-        if self.method != "nuts" and not self._route.model.improper_priors and math.isfinite(self.log_evidence):
+        if self.method != "nuts" and layout.has_evidence and math.isfinite(self.log_evidence):
             notes.append(f"log evidence{' (at its maximum)' * (self.method == 'evidence')}: {self.log_evidence:.2f}")
         rows = rows_used(self.n, self.dropped, self.model.reason_for_dropping)
         title = f"Posterior of {self.model.title} by {self.method}: {rows}"

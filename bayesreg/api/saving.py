@@ -1,6 +1,7 @@
 """What each kind of posterior puts in a saved file, and how it comes back."""
 
 import itertools
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -12,6 +13,7 @@ from bayesreg.api.origin import Origin
 from bayesreg.api.saving_noise import finished_from_json, finished_to_json, last_rows_from_json, last_rows_to_json
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import TEXT
+from bayesreg.data.dataset import Model
 from bayesreg.data.new_rows import new_rows
 from bayesreg.data.transforms import Moments
 from bayesreg.direct.curve.laplace import Laplace
@@ -34,6 +36,8 @@ from bayesreg.storage.archive import read_archive, write_archive
 from bayesreg.storage.migration import migrated
 from bayesreg.storage.schema import require_shapes, require_types
 from bayesreg.twin.draws import Sampled
+
+_OF_WEIGHTED_DRAWS = ("values", "weights", "log_normaliser", "df", "error", "notes")
 
 
 def _summary_to_json(summary: Summary) -> dict[str, Any]:
@@ -98,7 +102,14 @@ def _units_from_json(content: dict[str, Any], designs: Sequence[GroupDesign]) ->
         require_shapes(**{key: (array, (len(design.columns),)) for key, array in own.items()})
         columns[design.name] = ColumnUnits(**own)
     noise, time = content.get("noise_units"), content.get("time_units")
-    return Units(content["response_sd"], columns, noise and NoiseUnits(**noise), time and TimeUnits(**time))
+    return Units(
+        content["response_sd"],
+        columns,
+        noise and NoiseUnits(**noise),
+        time and TimeUnits(**time),
+        content.get("response_size", math.nan),
+        {name: models.prior_from_json(own) for name, own in content.get("weak_priors", {}).items()},
+    )
 
 
 def _route_to_json(route: Route) -> dict[str, Any]:
@@ -116,7 +127,7 @@ def _route_to_json(route: Route) -> dict[str, Any]:
         case WeightedDraws():
             return {
                 "type": "importance",
-                **{name: getattr(route, name) for name in ("values", "weights", "log_normaliser", "df")},
+                **{name: getattr(route, name) for name in _OF_WEIGHTED_DRAWS},
             }
     assert isinstance(route, Sampled)
     return {
@@ -147,14 +158,14 @@ def _route_from_json(content: dict[str, Any], origin: Origin) -> Route:
             return route
         case "importance":
             require_shapes(values=(content["values"], (*content["weights"].shape, n_parameters)))
-            return WeightedDraws(model, *(content[key] for key in ("values", "weights", "log_normaliser", "df")))
+            return WeightedDraws(model, *(content[key] for key in _OF_WEIGHTED_DRAWS))
     values, statistics = content["values"], content["statistics"]
     require_shapes(values=(values, (*values.shape[:2], n_parameters)))
     require_shapes(**{name: (array, values.shape[:2]) for name, array in statistics.items()})
     return Sampled(model, values, statistics, Diagnostics(*content["diagnostics"]))
 
 
-def _require_same_noise(model: Linear, basis: FormulaBasis, units: Units) -> None:
+def _require_same_noise(model: Model, basis: FormulaBasis, units: Units) -> None:
     has_series = {bool(own) for own in (model.correlation, basis.series, units.time)}
     if (
         model.sigma_formula != basis.sigma_formula
@@ -177,8 +188,7 @@ def _require_consistent(origin: Origin) -> None:
             raise ValueError("its model and its basis disagree on the weights")
         if basis.noise and not basis.noise_is_expression and basis.kinds[basis.noise[1]] == TEXT:
             raise ValueError("its weights are said to be text")
-        if isinstance(model, Linear):
-            _require_same_noise(model, basis, origin.units)
+        _require_same_noise(model, basis, origin.units)
         if isinstance(model, Nonlinear) and set(model.inputs) - set(basis.columns):
             raise ValueError("its curve has a name that is not a parameter, a constant or an input")
         new_rows(basis, {name: np.empty(0) for name in basis.predictors or [basis.response]}, None)
@@ -193,6 +203,9 @@ def write_fit(path: str | os.PathLike[str], origin: Origin, route: Route) -> Non
         "column_units": [own._asdict() for own in origin.units.columns.values()],
         "noise_units": origin.units.noise and origin.units.noise._asdict(),
         "time_units": origin.units.time and origin.units.time._asdict(),
+        "response_size": origin.units.response_size,
+        "weak_priors": {name: models.prior_to_json(own) for name, own in origin.units.weak_priors.items()},
+        "notes": origin.notes,
         "last_rows": None if origin.last is None else last_rows_to_json(origin.last),
         "digest": origin.digest,
         "set_aside": origin.set_aside,
@@ -212,9 +225,9 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[Origin, Route]:
             model, basis, summary, _units_from_json(content, basis.groups), set_aside=content.get("set_aside", ())
         )
         _require_consistent(origin)
-        origin.digest = content.get("digest", ())
+        origin.digest, origin.notes = content.get("digest", ()), content.get("notes", ())
         if origin.units.time:
-            origin.last = last_rows_from_json(content["last_rows"], origin.resolve())
+            origin.last = last_rows_from_json(content["last_rows"], origin.resolve(), len(basis.columns))
         return origin, _route_from_json(content["route"], origin)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, ConvergenceError) as error:
         raise InputError(f"{path} is damaged, and holds a posterior that cannot be used: {error}") from None

@@ -11,7 +11,7 @@ from bayesreg.direct.linear.posterior import Finished
 from bayesreg.direct.linear.weighing import KeptPoints
 from bayesreg.direct.solvers.products import FromTable, Products
 from bayesreg.direct.theta import Theta
-from bayesreg.model.layout import LinearLayout
+from bayesreg.model.layout import Layout, LinearLayout
 from bayesreg.storage.schema import require_shapes
 
 
@@ -22,7 +22,7 @@ def last_rows_to_json(last: Rows) -> dict[str, Any]:
     return arrays | {"times": last.series.times, "series": last.series.labels.levels, "groups": groups}
 
 
-def last_rows_from_json(content: dict[str, Any], model: LinearLayout) -> Rows:
+def last_rows_from_json(content: dict[str, Any], model: Layout, n_columns: int) -> Rows:
     n, groups = len(content["series"]), {}
     for grouping, own in zip(model.groupings, content["groups"], strict=True):
         require_shapes(codes=(own["codes"], (n,)), Z=(own["Z"], (n, grouping.n_columns)))
@@ -30,7 +30,7 @@ def last_rows_from_json(content: dict[str, Any], model: LinearLayout) -> Rows:
             raise ValueError("its last rows name levels that it does not have")
         labels = Labels(own["codes"].astype(int), list(grouping.levels))
         groups[grouping.name] = GroupRows(labels, own["Z"], grouping.design.has_intercept)
-    shapes = {"X": (n, len(model.names) - model.intercept), "y": (n,), "times": (n,)}
+    shapes = {"X": (n, n_columns), "y": (n,), "times": (n,)}
     shapes |= {name: (n,) for name in ("weights", "offset") if content[name] is not None}
     shapes |= {"noise_columns": (n, len(model.noise_formula.slopes))} if model.noise_formula else {}
     require_shapes(**{name: (content[name], shape) for name, shape in shapes.items()})

@@ -1,11 +1,14 @@
 """The questions that one can ask of a model and its data."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
-from bayesreg.api.estimate import Estimate, check_via, estimate
+from bayesreg.api.estimate import Estimate
+from bayesreg.api.estimating import check_via, estimate
+from bayesreg.api.posing import pose
 from bayesreg.api.posterior import Posterior
-from bayesreg.api.problem import CurveProblem, LinearProblem, pose
+from bayesreg.api.problem import Problem
 from bayesreg.arguments import count, seed_or_none
 from bayesreg.data.dataset import Model
 from bayesreg.errors import ConvergenceError, ConvergenceWarning
@@ -18,13 +21,15 @@ MAX_STARTS = 10_000
 MAX_DRAWS = 10_000_000
 
 
-def _pose(model: Model, data: Any, starts: int, via: Any = None) -> Any:
+def _pose(model: Model, data: Any, starts: int | None, via: Any = None) -> Problem:
     check_via(via)
-    return pose(model, data, count(starts, "starts", most=MAX_STARTS), in_memory=via is not None)
+    return pose(
+        model, data, None if starts is None else count(starts, "starts", most=MAX_STARTS), in_memory=via is not None
+    )
 
 
 def mle(
-    model: Model, data: Any, via: Method | str | None = None, *, starts: int = 1, max_steps: int | None = None
+    model: Model, data: Any, via: Method | str | None = None, *, starts: int | None = None, max_steps: int | None = None
 ) -> Estimate:
     """The maximum likelihood estimate: φ = (XᵀX)⁻¹Xᵀy and σ² = RSS/n, or the least-squares curve.
 
@@ -36,8 +41,10 @@ def mle(
     data : frame, dict, (X, y), path, iterable of frames or Dask frame
     via : None, "pymc" or a descent method
         The best direct route, the optimised PyMC model, or a descent on ½RSS.
-    starts : int
-        For a non-linear model, how many starts to try. `Estimate.minima` lists what they found.
+    starts : int, optional
+        For a non-linear model. By default it searches the data's own scales for the best fit, unless the fit from the
+        model's start explains most of y and leaves residuals like noise. With 1 it stays near that start, as a descent
+        does. With more it always searches, and polishes at least so many guesses. `Estimate.minima` lists its finds.
     max_steps : int, optional
         For a descent.
 
@@ -49,7 +56,7 @@ def mle(
 
 
 def find_map(
-    model: Model, data: Any, via: Method | str | None = None, *, starts: int = 1, max_steps: int | None = None
+    model: Model, data: Any, via: Method | str | None = None, *, starts: int | None = None, max_steps: int | None = None
 ) -> Estimate:
     """The joint mode of the coefficients and scales, on their natural scales, with no Jacobian.
 
@@ -63,15 +70,15 @@ def find_map(
     return estimate(_pose(model, data, starts, via), True, via, max_steps)
 
 
-def fit(model: Model, data: Any, *, starts: int = 1, correct: bool = True) -> Posterior:
-    """The posterior, with no sampling: in closed form, by quadrature over unknown scales, or by Laplace.
+def fit(model: Model, data: Any, *, starts: int | None = None, correct: bool = True) -> Posterior:
+    """The posterior, with no sampling: in closed form, by quadrature over unknown scales, or by weighted points.
 
     Given the scales, a linear model's is Normal((XᵀX + λI)⁻¹Xᵀy, σ²(XᵀX + λI)⁻¹).
 
     Parameters
     ----------
     model, data, starts
-        As for `mle`.
+        As for `mle`, but a curve is always searched unless `starts` is 1.
     correct : bool
         For a non-linear model, correct Laplace's posterior by importance weights where it needs that.
 
@@ -84,12 +91,12 @@ def fit(model: Model, data: Any, *, starts: int = 1, correct: bool = True) -> Po
     InputError
         If the posterior is improper. The message names a prior that would cure it.
     ConvergenceError
-        If Laplace's approximation is poor and cannot be corrected.
+        If the posterior is too irregular to integrate to 0.02 sd.
     """
     # Such a fit is many small factorisations, which our own threads share better than BLAS's do.
     with one_blas_thread(isinstance(model, Linear) and (model.has_smooths or model.has_noise_shape)):
         problem = _pose(model, data, starts)
-        route = problem.posterior(correct) if isinstance(problem, CurveProblem) else problem.posterior()
+        route = problem.posterior(correct)
     return Posterior(problem.origin, route)
 
 
@@ -107,9 +114,7 @@ def to_pymc(model: Model, data: Any) -> Any:
         return write_model(problem.description()).model
 
 
-def pose_for_sampling(
-    model: Model, data: Any, draws: int, chains: int, seed: int | None
-) -> LinearProblem | CurveProblem:
+def pose_for_sampling(model: Model, data: Any, draws: int, chains: int, seed: int | None) -> Problem:
     count(count(draws, "draws") * count(chains, "chains", most=1000), "draws × chains", most=MAX_DRAWS)
     seed_or_none(seed)
     problem = pose(model, data, in_memory=True)
@@ -149,8 +154,9 @@ def sample(
     """
     problem = pose_for_sampling(model, data, draws, chains, seed)
     with pytensor_in_double():
-        route = problem.sample(problem.sampling_target(), draws, chains, seed, progress).sampled
-    posterior, problems = Posterior(problem.origin, route), " ".join(route.diagnostics.problems)
+        run = problem.sample(problem.sampling_target(), draws, chains, seed, progress)
+    origin, route = replace(problem.origin, notes=[*problem.origin.notes, *run.notes]), run.sampled
+    posterior, problems = Posterior(origin, route), " ".join(route.diagnostics.problems)
     if route.diagnostics.has_failed:
         message = f"The sample has not converged. {problems} Try more draws or firmer priors, or use br.fit."
         raise ConvergenceError(message, posterior.to_arviz(seed=seed))

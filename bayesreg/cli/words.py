@@ -8,7 +8,7 @@ from bayesreg.data.basis import FormulaBasis
 from bayesreg.errors import listing
 from bayesreg.model import priors
 from bayesreg.model.groups import INTERCEPT
-from bayesreg.model.layout import Grouping, Layout
+from bayesreg.model.layout import CurveLayout, Grouping, Layout
 from bayesreg.model.linear import Linear
 
 
@@ -62,11 +62,14 @@ def _noise(posterior: Posterior) -> Iterator[str]:
     elif layout.noise_formula:
         yield "The noise sd changes from row to row. Its log is linear, with the coefficients named log_sigma."
         yield from (f"{name} {_prior(prior)}." for name, prior in layout.noise_formula.slopes.items())
+    elif layout.is_proportional:
+        yield "The noise grows with the mean. Its sd is sigma where the mean is zero, and nears cv times the mean."
+        yield from (f"{name} {_prior(prior)}." for name, prior in layout.noise_scales.items())
     else:
         yield f"The noise sd, sigma, {_prior(model.sigma)}."
     if model.weights is not None:
         yield f"A row's noise variance is divided by its weight, from {model.weights!r}."
-    if layout.serial and isinstance(model, Linear) and model.correlation:
+    if layout.serial and model.correlation:
         within = f" within each {' and '.join(model.correlation.by)}" if model.correlation.by else ""
         yield (
             f"Errors that are close in {model.correlation.time} are alike{within}. Their correlation across a gap of "
@@ -96,6 +99,8 @@ def model_in_words(posterior: Posterior) -> list[str]:
         ]
     else:
         lines = [f"{basis.response} follows the curve above, plus normal noise."]
-        lines += [f"{name} {_prior(model.prior(name))}." for name in model.parameters]
+        assert isinstance(layout, CurveLayout)
+        lines += [f"{name} has a value of its own for each {column}." for name, column in model.per.items()]
+        lines += [f"{own.name} {_prior(own.prior)}." for own in layout.members]
         lines += [f"{name} {_prior(value)}." for name, value in model.fixed.items()]
     return [*lines, *_noise(posterior)]

@@ -32,7 +32,8 @@ CALENDAR = " calendar"
 
 @dataclass
 class FormulaBasis:
-    """Builds design matrices. A non-linear model's has its `inputs` as columns, and no terms.
+    """Builds design matrices. A curve's has a column for each of its `inputs`, for each comparison with text, and for
+    the codes of each column in `per`.
 
     `others` is what `.` stood for; `kinds` is by column, `levels` by factor and `states` by transform or smooth,
     with any calendar of the series under CALENDAR.
@@ -51,12 +52,14 @@ class FormulaBasis:
     noise_is_expression: bool = False
     sigma_formula: str | None = None
     series: list[str] | None = None
+    per: list[str] = field(default_factory=list)
 
     @cached_property
     def formula(self) -> Formula:
         if self.inputs is not None:
-            return curve_formula(self.text, tuple(self.inputs))
-        formula = parse_formula(self.text, None if self.others is None else tuple(self.others))
+            formula = curve_formula(self.text, tuple(self.inputs), tuple(self.per))
+        else:
+            formula = parse_formula(self.text, None if self.others is None else tuple(self.others))
         if self.sigma_formula:
             formula = formula.with_noise_terms(parse_noise_terms(self.sigma_formula))
         if not self.pi_is_column:
@@ -180,7 +183,7 @@ class FormulaBasis:
     @cached_property
     def _products(self) -> list[Product]:
         if self.inputs is not None:
-            return [Product(factor.label, [(factor, Coding([""]))]) for factor in self.formula.factors]
+            return [Product(factor.label, [(factor, Coding([""]))]) for (factor,) in self.formula.terms]
         return self._products_of(self.formula.terms, self.intercept)
 
     @cached_property
@@ -207,7 +210,7 @@ class FormulaBasis:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         if self.inputs is not None:
-            return tuple(self.inputs)
+            return tuple(factor.label for (factor,) in self.formula.terms)
         return (*column_names(self._products), *(name for smooth in self.smooths for name in smooth.column_names))
 
     @cached_property
@@ -297,7 +300,7 @@ class FormulaBasis:
         y = evaluator.numbers(formula.response.node) if fitting else np.broadcast_to(0.0, n)
         X, groups = np.empty((n, len(self.columns)), order="F"), self._group_rows(columns, evaluated)
         rows = Rows(X, y, groups=groups, index=columns.index, kept=columns.kept)
-        fill_columns(X, self._products, evaluated, self.levels)
+        fill_columns(X, self._products, evaluated, self.levels if self.inputs is None else {})
         rows.smooths = {
             own.sd_name: fill_smooth(
                 X, own, self._splines[own.smooth.label], evaluated, columns.index if fitting else None

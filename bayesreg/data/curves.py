@@ -27,18 +27,24 @@ def inputs_of(x: Any, names: list[str] | None, n: int | None = None) -> tuple[di
     return dict(zip(names, matrix.T)), index
 
 
+def _new_basis(model: Nonlinear, inputs: list[str]) -> FormulaBasis:
+    per = list(dict.fromkeys(model.per.values()))
+    text, series = model.formula_for(inputs), model.series_columns
+    return FormulaBasis(text, False, inputs=inputs, sigma_formula=model.sigma_formula, series=series, per=per)
+
+
 def curve_basis(model: Nonlinear, data: Any, known: FormulaBasis | None) -> tuple[FormulaBasis, Any]:
     """The model's basis, and its data as a table."""
     basis = known
     if basis is None and isinstance(model.expression, str):
-        basis = FormulaBasis(model.expression, False, inputs=list(model.inputs))
+        basis = _new_basis(model, list(model.inputs))
     if isinstance(data, tuple | list) and len(data) == 2 and not is_frame(data[1]):
         x, y = split_pair(data)
         inputs, index = inputs_of(x, None if basis is None else basis.inputs, len(y))
-        basis = basis or FormulaBasis(model.formula_for(list(inputs)), False, inputs=list(inputs))
+        basis = basis or _new_basis(model, list(inputs))
         response = expression.names_in(basis.formula.response.node)[0]
         if response in inputs:
             raise InputError(f"The input {response!r} has the response's name. Rename it.")
         data = inputs | {response: y}
         data = data if index is None else pd.DataFrame(data, index)
-    return basis or FormulaBasis(model.formula_for(["x"]), False, inputs=["x"]), data
+    return basis or _new_basis(model, ["x"]), data

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.data.arrays import ArrayBasis, array_rows
 from bayesreg.data.basis import ROW_NOISE, FormulaBasis
-from bayesreg.data.columns import NUMBER, TEXT, TRUTH
+from bayesreg.data.columns import NUMBER, TEXT, TRUTH, level_key
 from bayesreg.data.curves import curve_basis
 from bayesreg.data.learning import NO_ROWS, Learner
 from bayesreg.data.row_noise import possible_columns
@@ -24,12 +24,13 @@ from bayesreg.data.sources import (
     require_columns,
     slices,
 )
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, require_among
 from bayesreg.model import expression
-from bayesreg.model.formula import advice_for_a_curve
+from bayesreg.model.formula import advice_for_a_curve, right_side, text_tests
 from bayesreg.model.linear import FLAT, Linear
 from bayesreg.model.noise import one_number_for_all
-from bayesreg.model.nonlinear import Nonlinear, right_side
+from bayesreg.model.nonlinear import Nonlinear
+from bayesreg.names import quote
 from bayesreg.reading.options import Purpose
 from bayesreg.reading.table import Table
 
@@ -131,7 +132,8 @@ def _if_not_a_column(basis: FormulaBasis, name: str) -> str:
     if basis.kinds or is_of_noise or name in expression.names_in(basis.formula.response.node):
         return ""
     if basis.inputs is not None:
-        return f"If it is a parameter, give it a start: start={{{name!r}: 1}}, or --start {name}=1."
+        listed = f"parameters=[…, {name!r}] (--parameters), or give it a start (--start {name}=1)"
+        return f"If it is a parameter, list it in {listed}." if name in basis.inputs else ""
     return advice_for_a_curve(basis.text)
 
 
@@ -163,7 +165,19 @@ def _truth_columns(basis: FormulaBasis) -> list[str]:
     if basis.inputs is not None:
         trees.append(right_side(basis.text))
     columns = set(basis.columns_in_use(fitting=True)[0])
-    return [name for tree in trees if not tree.is_leaf for name in expression.truth_columns(tree, columns)]
+    tests = {own.label for own in text_tests(basis.text)} if basis.inputs is not None else set()
+    found = [name for tree in trees if not tree.is_leaf for name in expression.truth_columns(tree, columns | tests)]
+    return [name for name in found if name not in tests]
+
+
+def _require_known_labels(dataset: TableDataset) -> None:
+    """A misspelt label would only make its comparison false in every row."""
+    for test in text_tests(dataset.basis.text):
+        labels = [arg.args[0] for arg in test.node.args if arg.op == "literal"]
+        for name in expression.names_in(test.node):
+            if name in dataset.first.labels:
+                levels = list(map(level_key, dataset.first.labels[name].in_use().levels))
+                require_among(labels, levels, f"level of {name!r} called")
 
 
 def open_dataset(
@@ -184,7 +198,7 @@ def open_dataset(
         also = [*model.parameters, *model.fixed]
     else:
         has_level = model.intercept is not False or model.group_sd == FLAT
-        series = [model.correlation.time, *model.correlation.by] if model.correlation else None
+        series = model.series_columns
         basis = known or FormulaBasis(str(model.formula), has_level, sigma_formula=model.sigma_formula, series=series)
     if noise and known is None:
         basis.noise = [noise[0], noise[1] if isinstance(noise[1], str) else ROW_NOISE]
@@ -209,5 +223,10 @@ def open_dataset(
     dataset = TableDataset(basis, source, file, drop_missing, known is None, held)
     dataset.was_gathered = cannot_stream and file is None
     if basis.inputs and (texts := [name for name in basis.inputs if basis.kinds[name] == TEXT]):
-        raise InputError(f"Column {texts[0]!r} holds text, and a non-linear model's inputs must be numbers.")
+        raise InputError(
+            f"Column {texts[0]!r} holds text, and a curve does arithmetic on numbers. Compare it with a label, as in "
+            f"({quote(texts[0])} == 'a'), or give a parameter a value for each level: per={{name: {texts[0]!r}}}."
+        )
+    if basis.inputs is not None and known is None:
+        _require_known_labels(dataset)
     return dataset

@@ -40,3 +40,10 @@ def noise_digest(rows: Rows) -> list[float]:
         changes, logs = np.diff(y[order.rows], prepend=0)[within], np.log(order.gaps[within] + 1e-300)
         found += [float(within.mean()), float(changes**2 @ (1 + logs)) / len(y), float(changes @ changes) / len(y)]
     return found
+
+
+def typical_size(y: np.ndarray) -> float:
+    """The geometric mean of |y|, where that is not zero."""
+    if not y.any():
+        raise InputError("The response is zero in every row, so there is no mean for the noise to follow.")
+    return float(np.exp(np.log(np.abs(y[y != 0])).mean()))

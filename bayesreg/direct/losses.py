@@ -10,6 +10,7 @@ from bayesreg.direct.curve.density import CurveFit
 from bayesreg.direct.solvers.components import Components
 from bayesreg.direct.solvers.summary import Summary
 from bayesreg.errors import InputError
+from bayesreg.model.layout import Layout
 from bayesreg.optimise.objective import Objective
 from bayesreg.results.route import Mode
 
@@ -26,13 +27,17 @@ def _compressed(summary: Summary, lead: int) -> np.ndarray:
     return rows[:, 1 - lead :]
 
 
+def _require_plain_noise(model: Layout) -> None:
+    if model.has_noise_shape:
+        raise InputError("A descent cannot fit noise that changes or correlates. Leave via out, or give weights.")
+
+
 def linear_objective(given: Components, rows: Rows, mode: Mode) -> Objective:
     """The scales, and so each λ, are held where `given` has them."""
     form, n = given.form, len(rows)
     if form.model.groupings:
         raise InputError("A descent cannot fit a grouped term such as (1|g). Leave via out, or write C(g).")
-    if form.model.has_noise_shape:
-        raise InputError("A descent cannot fit noise that changes or correlates. Leave via out, or give weights.")
+    _require_plain_noise(form.model)
     data, penalty = _compressed(form.summary, form.first_slope), np.zeros((0, len(form.baseline.coef) + 1))
     for block in form.blocks:
         inverse = np.diag(1 / block.root) if block.root.ndim == 1 else np.linalg.inv(block.root)
@@ -60,6 +65,7 @@ def linear_objective(given: Components, rows: Rows, mode: Mode) -> Objective:
 
 def curve_objective(fit: CurveFit, sigma: float) -> Objective:
     problem, n = fit.residuals(sigma), len(fit.rows)
+    _require_plain_noise(fit.model)
 
     def gradient(theta: np.ndarray, batch: np.ndarray | None) -> np.ndarray:
         if batch is None:

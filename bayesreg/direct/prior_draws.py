@@ -28,6 +28,16 @@ def _scales(
     }
 
 
+def _noise_shape(model: LinearLayout | CurveLayout, n: int, rng: np.random.Generator) -> dict[str, Values]:
+    found: dict[str, Values] = {}
+    for name, setting in model.noise_shape.items():
+        if isinstance(setting, LKJ) and model.serial:
+            found[name] = noise.rho_draws(model.serial, setting.eta, n, rng)
+        elif isinstance(setting, Prior):
+            found[name] = _draw(name, setting, n, rng)
+    return found
+
+
 def _linear_draws(model: LinearLayout, chosen: Mapping[str, float], n: int, rng: np.random.Generator) -> np.ndarray:
     flat = [model.names[column] for column in model.flat_columns] + [
         own.name for own in model.groupings if own.is_fixed
@@ -42,11 +52,7 @@ def _linear_draws(model: LinearLayout, chosen: Mapping[str, float], n: int, rng:
             unknown |= {
                 name: np.vecdot(root[:, i], root[:, j]) for name, (j, i) in zip(own.pairs, correlations.pairs_of(size))
             }
-    for name, setting in model.noise_shape.items():
-        if isinstance(setting, LKJ) and model.serial:
-            unknown[name] = noise.rho_draws(model.serial, setting.eta, n, rng)
-        elif isinstance(setting, Prior):
-            unknown[name] = _draw(name, setting, n, rng)
+    unknown |= _noise_shape(model, n, rng)
     theta, coef = theta_at(model.conditioned(chosen), unknown), np.empty((n, len(model.names)))
     printed = {name: np.broadcast_to(own, n) for name, own in groups.theta_values(model, theta, printed=True).items()}
     for block in model.blocks:
@@ -64,6 +70,6 @@ def prior_draws(
     """One draw in each row. An improper σ that the regression function does not depend on is NaN."""
     if isinstance(model, LinearLayout):
         return _linear_draws(model, chosen, n, rng)
-    scales = _scales(model, False, n, rng)
+    printed = noise.with_log_sigma(model, _scales(model, False, n, rng) | _noise_shape(model, n, rng))
     values = [_draw(name, prior, n, rng) for name, prior in zip(model.names, model.priors)]
-    return np.column_stack([*values, *scales.values()])
+    return np.column_stack([*values, *(printed[name] for name in model.printed_theta_names)])

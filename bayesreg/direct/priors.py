@@ -21,7 +21,7 @@ class Density(ABC):
         """log p(x), inside the support."""
 
     @abstractmethod
-    def residual(self, x: float) -> tuple[float, float]:
+    def residual(self, x: Values) -> tuple[Values, Values]:
         """r and its slope, where −log p(x) = r²/2 + a constant. To least squares, a prior is one more residual."""
 
     @abstractmethod
@@ -33,7 +33,7 @@ class Flat(Density):
     def log_density(self, x: np.ndarray) -> Values:
         return np.zeros(np.shape(x))
 
-    def residual(self, x: float) -> tuple[float, float]:
+    def residual(self, x: Values) -> tuple[Values, Values]:
         return 0.0, 0.0
 
     def draw(self, n: int, rng: np.random.Generator) -> None:
@@ -47,7 +47,7 @@ class Uniform(Density):
     def log_density(self, x: np.ndarray) -> Values:
         return np.full(np.shape(x), -math.log(self.upper - self.lower))
 
-    def residual(self, x: float) -> tuple[float, float]:
+    def residual(self, x: Values) -> tuple[Values, Values]:
         return 0.0, 0.0
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -61,7 +61,7 @@ class Normal(Density):
     def log_density(self, x: np.ndarray) -> Values:
         return -(((x - self.mu) / self.sd) ** 2) / 2 - math.log(self.sd) - _LOG_ROOT_TWO_PI
 
-    def residual(self, x: float) -> tuple[float, float]:
+    def residual(self, x: Values) -> tuple[Values, Values]:
         return (x - self.mu) / self.sd, 1 / self.sd
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -96,7 +96,7 @@ class HalfNormal(ScaleDensity):
     def log_density_from_log(self, log_s: Values) -> Values:
         return math.log(2 / self.scale) - _LOG_ROOT_TWO_PI - np.exp(2 * (log_s - math.log(self.scale))) / 2
 
-    def residual(self, x: float) -> tuple[float, float]:
+    def residual(self, x: Values) -> tuple[Values, Values]:
         return x / self.scale, 1 / self.scale
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -112,10 +112,11 @@ class HalfStudentT(ScaleDensity):
         peak = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) + math.log(2 / scale / math.sqrt(nu * math.pi))
         return peak - (nu + 1) / 2 * np.logaddexp(0, 2 * (log_s - math.log(scale)) - math.log(nu))
 
-    def residual(self, x: float) -> tuple[float, float]:
+    def residual(self, x: Values) -> tuple[Values, Values]:
         nu, scale = self.nu, self.scale
         root = np.sign(x) * np.sqrt((nu + 1) * np.log1p((x / scale) ** 2 / nu))
-        return root, (nu + 1) * x / (nu * scale**2 + x * x) / root if root else (1 + 1 / nu) ** 0.5 / scale
+        slope = (nu + 1) * x / (nu * scale**2 + x * x) / np.where(root, root, 1)
+        return root, np.where(root, slope, (1 + 1 / nu) ** 0.5 / scale)
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return self.scale * np.abs(rng.standard_t(self.nu, n))
@@ -130,7 +131,7 @@ class Exponential(ScaleDensity):
     def log_density_from_log(self, log_s: Values) -> Values:
         return math.log(self.rate) - self.rate * np.exp(log_s)
 
-    def residual(self, x: float) -> tuple[float, float]:
+    def residual(self, x: Values) -> tuple[Values, Values]:
         root = np.sqrt(2 * self.rate * x + 1)
         return root, self.rate / root
 
@@ -148,7 +149,7 @@ class LogNormal(ScaleDensity):
     def log_density_from_log(self, log_s: Values) -> Values:
         return -(((log_s - self.mu) / self.sd) ** 2) / 2 - log_s - math.log(self.sd) - _LOG_ROOT_TWO_PI
 
-    def residual(self, x: float) -> tuple[float, float]:
+    def residual(self, x: Values) -> tuple[Values, Values]:
         return (np.log(x) - self.mu) / self.sd + self.sd, 1 / (self.sd * x)
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -165,9 +166,9 @@ class InvGammaVariance(ScaleDensity):
         constant = math.log(2) + self.a * math.log(self.b) - math.lgamma(self.a)
         return constant - (2 * self.a + 1) * log_s - self.b * np.exp(-2 * log_s)
 
-    def residual(self, x: float) -> tuple[float, float]:
+    def residual(self, x: Values) -> tuple[Values, Values]:
         excess = self.b / (self.a + 0.5) / (x * x) - 1
-        half = (excess - np.log1p(excess)) / excess**2 if abs(excess) > 1e-5 else 0.5 - excess / 3
+        half = np.where(np.abs(excess) > 1e-5, (excess - np.log1p(excess)) / (excess**2 + 1e-300), 0.5 - excess / 3)
         return -excess * np.sqrt((2 * self.a + 1) * half), np.sqrt((2 * self.a + 1) / half) / x
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -183,7 +184,7 @@ class PowerLaw(ScaleDensity):
     def log_density_from_log(self, log_s: Values) -> Values:
         return self.power * log_s
 
-    def residual(self, x: float) -> tuple[float, float]:
+    def residual(self, x: Values) -> tuple[Values, Values]:
         return 0.0, 0.0
 
     def draw(self, n: int, rng: np.random.Generator) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg.errors import InputError, brief, suggestion
-from bayesreg.model.functions import ALIASES, FUNCTIONS, LOGICAL, NUMPY, TESTS, arity
+from bayesreg.model.functions import ALIASES, BY_LEVEL, FUNCTIONS, LOGICAL, NUMPY, TESTS, arity, instead_of
 from bayesreg.names import normal_text, quote
 from bayesreg.threads import no_warnings
 
@@ -119,14 +119,17 @@ def check_length(text: object, what: str) -> str:
     return text
 
 
-def parse(text: str, calls: Collection[str] = ()) -> Node:
-    """Parse arithmetic, in which `calls` may appear besides the mathematical functions."""
-    return _Parser(check_length(text, "expression"), calls).tree()
+def parse(text: str, calls: Collection[str] = (), compares_text: bool = False) -> Node:
+    """Parse arithmetic, in which `calls` may appear besides the mathematical functions.
+
+    With any of those, or if it `compares_text`, it may hold a test such as g == "a".
+    """
+    return _Parser(check_length(text, "expression"), calls, compares_text or bool(calls)).tree()
 
 
 class _Parser:
-    def __init__(self, text: str, calls: Collection[str]) -> None:
-        self.text, self.calls = text, calls
+    def __init__(self, text: str, calls: Collection[str], compares_text: bool) -> None:
+        self.text, self.calls, self.compares_text = text, calls, compares_text
         self.hidden: dict[str, str] = {}
 
     def tree(self) -> Node:
@@ -220,7 +223,7 @@ class _Parser:
         if plain not in FUNCTIONS:
             raise InputError(
                 f"{brief(word)} in {brief(self.text)} is not an allowed function. "
-                + suggestion(plain, [*self.calls, *FUNCTIONS])
+                + (instead_of(plain) or suggestion(plain, [*self.calls, *FUNCTIONS]))
             )
         if node.keywords or len(node.args) != arity(plain):
             raise InputError(f"{word} takes {arity(plain)} unnamed argument(s), in {brief(self.text)}.")
@@ -243,9 +246,11 @@ class _Parser:
         result = Node(op, args) if len(operators) == 1 else Node("chain", args, operators=tuple(operators))
         for arg in result.args:
             is_text = arg.op == "literal" and not isinstance(arg.args[0], int | float)
-            if arg.op == "list" or (is_text and not (self.calls and op in ("equal", "not_equal"))):
+            if arg.op == "list" or (is_text and not (self.compares_text and op in ("equal", "not_equal"))):
                 raise self._refusal()
         if _is_constant(result):
+            if any(arg.op == "literal" and isinstance(arg.args[0], str) for arg in result.args):
+                raise InputError(f"{render(result)} compares text with a constant. Put a column's name in backticks.")
             with np.errstate(all="ignore"):
                 if not np.isfinite(evaluate(result, {})):
                     raise InputError(f"{render(result)} is not a finite number: the limit is about 1e308.")
@@ -290,7 +295,7 @@ def truth_columns(node: Node, columns: Collection[str]) -> list[str]:
 
 
 def _degree_of(op: str, *degrees: int) -> int:
-    if op in ("add", "subtract", "negative"):
+    if op in ("add", "subtract", "negative", BY_LEVEL):
         return max(degrees)
     if op == "multiply" or (op == "divide" and not degrees[1]):
         return sum(degrees)
@@ -305,8 +310,8 @@ def degree(node: Node, names: Collection[str]) -> int:
 
 
 def substitute(node: Node, replacements: Mapping[Node, Node]) -> Node:
-    """The tree with some of its leaves replaced."""
-    if node.is_leaf or not node.args:
+    """The tree with some of its leaves, or of its comparisons, replaced."""
+    if node.is_leaf or not node.args or (node.is_truth_value and node in replacements):
         return replacements.get(node, node)
     return node._replace(args=tuple(substitute(arg, replacements) for arg in node.args))
 

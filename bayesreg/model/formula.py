@@ -12,7 +12,7 @@ from bayesreg.model.expression import QUOTED, WORD
 from bayesreg.model.factors import MAX_COLUMNS, Factor, Term, code_factor, column_factor
 from bayesreg.model.groups import MAX_THETA, GroupTerm, require_within_limit
 from bayesreg.model.smooths import Smooth, implied_terms, named_apart, parse_smooth, with_written_by
-from bayesreg.names import normal_text
+from bayesreg.names import normal_text, quote
 
 MAX_INTERACTION = 12
 MAX_BRACKETS = 50
@@ -394,7 +394,7 @@ def split_sides(text: str) -> tuple[str, str]:
 def advice_for_a_curve(text: str) -> str:
     """A sentence for the errors of a linear formula that may have been meant as a curve with parameters."""
     try:
-        tree = expression.parse(split_sides(text)[1])
+        tree = right_side(text)
     except InputError:
         return ""
     names = expression.names_in(tree)
@@ -404,8 +404,8 @@ def advice_for_a_curve(text: str) -> str:
     if has_groups or len(names) < 2 or all(len(expression.names_in(term)) < 2 for term in terms):
         return ""
     return (
-        "If this is a curve with parameters, give each one a start: br.Nonlinear(…, start={name: value}), or "
-        "--start NAME=VALUE."
+        "If this is a curve, name its parameters: br.Nonlinear(…, parameters=[…]), or on the command line "
+        "--parameters A,B or --start NAME=VALUE."
     )
 
 
@@ -444,6 +444,34 @@ def parse_noise_terms(text: str) -> tuple[Term, ...]:
 
 
 @lru_cache(maxsize=256)
-def curve_formula(text: str, inputs: tuple[str, ...]) -> Formula:
-    """A non-linear model's response, with its inputs as the only terms."""
-    return Formula(parse_response(split_sides(text)[0]), tuple((column_factor(name),) for name in inputs), False)
+def _curve_parts(formula: str) -> tuple[expression.Node, tuple[Factor, ...]]:
+    tree = expression.parse(split_sides(formula)[1], compares_text=True)
+    tests = {
+        node: expression.render(node)
+        for node in expression.walk(tree)
+        if not node.is_leaf and any(arg.op == "literal" and isinstance(arg.args[0], str) for arg in node.args)
+    }
+    named = expression.substitute(tree, {node: expression.name(label) for node, label in tests.items()})
+    return named, tuple(Factor(label, node) for node, label in tests.items())
+
+
+def right_side(formula: str) -> expression.Node:
+    """A curve's tree, in which each comparison with text is a name: that of a column of the design."""
+    return _curve_parts(formula)[0]
+
+
+def text_tests(formula: str) -> tuple[Factor, ...]:
+    """A curve's comparisons with text, such as state == "treated"."""
+    return _curve_parts(formula)[1]
+
+
+def level_factor(column: str) -> Factor:
+    """A curve's design has this column of codes if a parameter has a value for each of its levels."""
+    return Factor(f"C({quote(column)})", expression.Node("C", (expression.name(column),)))
+
+
+@lru_cache(maxsize=256)
+def curve_formula(text: str, inputs: tuple[str, ...], per: tuple[str, ...]) -> Formula:
+    """A non-linear model's response, with a term for each column of its design."""
+    factors = [*map(column_factor, inputs), *text_tests(text), *map(level_factor, per)]
+    return Formula(parse_response(split_sides(text)[0]), tuple((factor,) for factor in factors), False)

@@ -5,7 +5,7 @@ unknown besides: σ, the other sds, the correlations, and then the shape of the 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -17,7 +17,7 @@ from bayesreg.model import expression
 from bayesreg.model.expression import Node
 from bayesreg.model.groups import GroupDesign, Level
 from bayesreg.model.linear import Linear
-from bayesreg.model.noise import LOG_SIGMA, RHO, NoiseSlope, Rho, scale_line
+from bayesreg.model.noise import CV, LOG_SIGMA, RHO, NoiseModel, NoiseSlope, Rho, scale_line
 from bayesreg.model.priors import (
     EVIDENCE,
     LKJ,
@@ -115,7 +115,15 @@ class Layout:
 
     @property
     def has_noise_shape(self) -> bool:
-        return bool(self.noise_formula or self.serial)
+        return bool(self.noise_formula or self.serial or self.is_proportional)
+
+    @property
+    def is_proportional(self) -> bool:
+        return CV in self.scales
+
+    @property
+    def noise_scales(self) -> dict[str, Scale]:
+        return {name: scale for name, scale in self.scales.items() if name in ("sigma", CV)}
 
     @cached_property
     def theta(self) -> dict[str, Scale | Correlation | NoiseSlope | Rho]:
@@ -219,6 +227,15 @@ class Layout:
         return () if self.fixed_effects else self.groupings
 
     @property
+    def weak_priors(self) -> dict[str, Prior]:
+        """Those of a curve that were chosen from the data, by printed name."""
+        return {}
+
+    @property
+    def has_evidence(self) -> bool:
+        return not self.improper_priors and not self.weak_priors
+
+    @property
     def improper_priors(self) -> list[str]:
         """What stands in the way of a log evidence: all that is improper but a flat intercept and 1/σ."""
         scales = [
@@ -232,10 +249,37 @@ class Layout:
         """The same model with every prior flat, within any bounds, so that its mode is the MLE."""
         raise NotImplementedError
 
-    def _likelihood_scales(self) -> dict[str, Scale]:
-        sigma = self.scales["sigma"]
+    def _with_noise_shape(self, settings: Mapping[str, Any]) -> Self:
+        formula, serial = self.noise_formula, self.serial
+        if formula:
+            formula = formula._replace(slopes={name: settings.get(name, own) for name, own in formula.slopes.items()})
+        if serial:
+            serial = serial._replace(rho=settings.get(RHO, serial.rho))
+        return replace(self, noise_formula=formula, serial=serial)
+
+    def _with_flat_noise(self) -> Self:
+        """With no scales but those of the noise, and a flat prior on all that is unknown of it."""
         # Under a formula the parameter is log σ, and 1/σ is flat in that.
-        return {"sigma": sigma if isinstance(sigma, float) else Jeffreys() if self.noise_formula else HalfFlat()}
+        flat = Jeffreys() if self.noise_formula else HalfFlat()
+        scales: dict[str, Scale] = {name: own if isinstance(own, float) else flat for name, own in self.noise_scales.items()}
+        unknown = [name for name, own in self.noise_shape.items() if not isinstance(own, float | Uniform)]
+        settings = {name: LKJ(1) if name == RHO else Flat() for name in unknown}
+        return replace(self._with_noise_shape(settings), scales=scales)
+
+    def noise_lines(self, model: NoiseModel) -> list[str]:
+        """For a printout: the settings of a noise that has a shape."""
+        lines = [scale_line(*item) for item in self.noise_scales.items()] if self.is_proportional else []
+        if self.noise_formula:
+            lines.append(scale_line(LOG_SIGMA, model.noise_slope_setting(LOG_SIGMA, Flat())))
+            lines += [scale_line(name, setting) for name, setting in self.noise_formula.slopes.items()]
+        if self.serial:
+            rho, (lower, _), step = self.serial
+            meaning = ", which is ∝ 1 − rho²" if rho == LKJ(2) else ""
+            limit = (
+                ", above 0 since the times are uneven" if lower == 0 and not isinstance(rho, float | Uniform) else ""
+            )
+            lines.append(f"{scale_line(RHO, rho)}{meaning}{limit}, for a gap of {step:.6g}")
+        return lines
 
 
 @dataclass(frozen=True)
@@ -257,14 +301,6 @@ class LinearLayout(Layout):
             is_flat[block.columns] = False
         return is_flat.nonzero()[0]
 
-    def _with_noise_shape(self, settings: Mapping[str, Any]) -> Self:
-        formula, serial = self.noise_formula, self.serial
-        if formula:
-            formula = formula._replace(slopes={name: settings.get(name, own) for name, own in formula.slopes.items()})
-        if serial:
-            serial = serial._replace(rho=settings.get(RHO, serial.rho))
-        return replace(self, noise_formula=formula, serial=serial)
-
     def conditioned(self, values: Mapping[str, float]) -> Self:
         """The same model with some members of θ given as numbers."""
         return replace(
@@ -285,11 +321,9 @@ class LinearLayout(Layout):
                 'slopes, use br.fit with priors="evidence". For a fixed slope in each group, write x:C(g).'
             )
         absorbed = self.intercept and bool(self.groupings)
-        unknown = [name for name, own in self.noise_shape.items() if not isinstance(own, float | Uniform)]
         return replace(
-            self._with_noise_shape({name: LKJ(1) if name == RHO else Flat() for name in unknown}),
+            self._with_flat_noise(),
             names=self.names[absorbed:],
-            scales=self._likelihood_scales(),
             intercept=self.intercept and not absorbed,
             blocks=(),
             groupings=tuple(replace(grouping, is_fixed=True) for grouping in self.groupings),
@@ -319,43 +353,82 @@ class LinearLayout(Layout):
                     is_moved = covariance.span.start == 0 and name not in covariance.sds[1:] and setting != EVIDENCE
                     where = f", for the effects at {', '.join(centres)}" if centres and is_moved else ""
                     lines.append(scale_line(name, setting) + where)
-        if self.noise_formula:
-            lines.append(scale_line(LOG_SIGMA, model.noise_slope_setting(LOG_SIGMA, Flat())))
-            lines += [scale_line(name, setting) for name, setting in self.noise_formula.slopes.items()]
-        if self.serial:
-            rho, (lower, _), step = self.serial
-            meaning = ", which is ∝ 1 − rho²" if rho == LKJ(2) else ""
-            limit = (
-                ", above 0 since the times are uneven" if lower == 0 and not isinstance(rho, float | Uniform) else ""
-            )
-            lines.append(f"{scale_line(RHO, rho)}{meaning}{limit}, for a gap of {step:.6g}")
-        return lines
+        return lines + self.noise_lines(model)
+
+
+class CurveParameter(NamedTuple):
+    """`name` is such as ec50[A], where `shared_name` is ec50 and `level` is A. `is_default` means that it was given no
+    prior."""
+
+    name: str
+    shared_name: str
+    level: str | None
+    prior: Prior
+    bounds: tuple[float, float]
+    start: float | None
+    is_default: bool
 
 
 @dataclass(frozen=True)
 class CurveLayout(Layout):
-    """A non-linear model's expression over its `parameters` and the columns `inputs`."""
+    """A non-linear model's expression over the names of its `members` and the columns `inputs`."""
 
     tree: Node
-    parameters: tuple[str, ...]
+    members: tuple[CurveParameter, ...]
     inputs: tuple[str, ...]
-    priors: tuple[Prior, ...]
-    start: tuple[float | None, ...]
-    bounds: tuple[tuple[float, float], ...]
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(own.name for own in self.members)
+
+    @cached_property
+    def priors(self) -> tuple[Prior, ...]:
+        return tuple(own.prior for own in self.members)
+
+    @cached_property
+    def bounds(self) -> tuple[tuple[float, float], ...]:
+        return tuple(own.bounds for own in self.members)
+
+    @property
+    def weak_priors(self) -> dict[str, Prior]:
+        return {name: own.prior for name, own in zip(self.names, self.members) if own.is_default and own.prior.proper}
+
+    def linear_among(self, candidates: Iterable[int]) -> list[int]:
+        """The positions of some parameters in which, taken together, the curve is linear."""
+        chosen: dict[str, int] = {}
+        for at in candidates:
+            if expression.degree(self.tree, {*chosen, self.parameters[at]}) <= 1:
+                chosen[self.parameters[at]] = at
+        return list(chosen.values())
 
     @cached_property
     def linear_parameters(self) -> list[int]:
-        """The positions of some unbounded parameters in which, taken together, the curve is linear."""
-        chosen: dict[str, int] = {}
-        for at, (name, bounds) in enumerate(zip(self.parameters, self.bounds)):
-            if bounds == (-math.inf, math.inf) and expression.degree(self.tree, {*chosen, name}) <= 1:
-                chosen[name] = at
-        return list(chosen.values())
+        """Those that are unbounded, so that their posterior given the rest is normal."""
+        if self.is_proportional:
+            return []
+        return self.linear_among(at for at, bounds in enumerate(self.bounds) if bounds == (-math.inf, math.inf))
 
     def likelihood_only(self) -> Self:
-        return replace(self, scales=self._likelihood_scales(), priors=(Flat(),) * len(self.names))
+        return replace(self._with_flat_noise(), members=tuple(own._replace(prior=Flat()) for own in self.members))
+
+    def with_weak_priors(self, priors: Mapping[str, Prior]) -> Self:
+        """`priors` goes by printed name."""
+        members = (
+            own._replace(prior=priors[name], bounds=priors[name].support) if name in priors else own
+            for name, own in zip(self.names, self.members)
+        )
+        return replace(self, members=tuple(members))
 
     @property
     def improper_priors(self) -> list[str]:
         found = [f"{prior!r} on {name!r}" for name, prior in zip(self.names, self.priors) if not prior.proper]
         return found + super().improper_priors
+
+    def prior_lines(self, model: NoiseModel) -> list[str]:
+        """For a printout. The levels of a parameter share a line if they share a prior."""
+        lines = []
+        for name, own in zip(self.names, self.members):
+            alike = {other.prior for other in self.members if other.shared_name == own.shared_name}
+            label = own.shared_name if own.level is not None and len(alike) == 1 else name
+            lines.append(scale_line(label, own.prior) + (", by default" if name in self.weak_priors else ""))
+        return [*dict.fromkeys(lines), *self.noise_lines(model)]

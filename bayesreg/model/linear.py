@@ -1,66 +1,37 @@
 """The description of a linear model."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from bayesreg.arguments import number
 from bayesreg.errors import InputError, brief
-from bayesreg.model.expression import check_length, names_in
-from bayesreg.model.factors import Term
-from bayesreg.model.formula import Formula, advice_for_a_curve, parse_formula, parse_noise_terms
+from bayesreg.model.expression import check_length
+from bayesreg.model.formula import Formula, advice_for_a_curve, parse_formula
 from bayesreg.model.groups import INTERCEPT, Covariance, GroupDesign, group_designs
 from bayesreg.model.noise import (
     AR1,
-    DEFAULT_RHO,
     DEFAULT_SIGMA,
-    LOG_SIGMA,
-    NOISE_CHANGE_SD,
-    RHO,
     NoiseModel,
-    NoiseSlope,
-    Rho,
-    as_noise_slope,
-    as_rho,
+    Proportional,
     scale_line,
-    sigma_from_log,
-    slope_name,
 )
 from bayesreg.model.priors import (
     EVIDENCE,
     LKJ,
     Correlation,
     Flat,
-    HalfFlat,
+    NamedPriors,
     Normal,
     Prior,
     Scale,
-    ScalePrior,
-    Uniform,
     as_correlation,
     as_scale,
     describe,
 )
 from bayesreg.model.smooths import WIGGLINESS
-from bayesreg.names import plain_spelling
 
 FLAT = Flat()
-
-
-class NamedPriors(dict):
-    """A dict of priors that cannot change, and so can be hashed."""
-
-    def _refuse(self, *args: Any, **keywords: Any) -> Any:
-        raise TypeError("A model is a frozen value. Make a new one with the other priors.")
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (dict(self),)
 
 
 def _coefficient_prior(prior: Any, name: str) -> Flat | Normal:
@@ -109,15 +80,6 @@ def _written_designs(formula: Formula | None) -> tuple[GroupDesign, ...]:
     return group_designs(formula.groups, lambda group: [":".join(f.label for f in term) for term in group.terms])
 
 
-def _require_no_response_in(terms: Sequence[Term], formula: Formula) -> None:
-    """A column that the left side shares with the right, as x in y/x ~ x, is known beforehand."""
-    unknown = set(names_in(formula.response.node)) - set(formula.predictors)
-    if unknown and unknown <= {name for term in terms for factor in term for name in names_in(factor.node)}:
-        raise InputError(
-            "A formula for sigma cannot hold the response, which is what the noise makes. Use its predictors."
-        )
-
-
 def _group_sd(value: Any, designs: Sequence[GroupDesign]) -> Scale | Flat | None:
     if value is None:
         return None
@@ -149,9 +111,9 @@ class Linear(NoiseModel):
         The prior of every coefficient but the intercept. A dict gives priors by term or column name,
         or by a tuple of names that share one prior, and leaves the rest flat.
     intercept : Flat, Normal or False
-    sigma : float, prior, "evidence" or formula
+    sigma : float, prior, "evidence", formula or Proportional
         The noise sd. The default, p(σ) = 1/σ, gives the classical t intervals. With a formula such as ``"~ x + g"``,
-        log σ is linear in its terms.
+        log σ is linear in its terms. With ``Proportional()``, the variance is sigma² + (cv·mean)².
     correlation : AR1, optional
         Errors that correlate over time, such as ``AR1("year", by="lake")``.
     group_sd : float, prior, "evidence" or Flat, optional
@@ -175,7 +137,6 @@ class Linear(NoiseModel):
     intercept: Flat | Normal | bool
     group_sd: Scale | Flat | None
     priors: NamedPriors | Literal["evidence"] | None
-    correlation: AR1 | None
 
     def __init__(
         self,
@@ -196,17 +157,16 @@ class Linear(NoiseModel):
                 sigma = EVIDENCE
         elif priors is not None:
             named = _named_priors(priors)
-            sigma = _given_once(named, "sigma", sigma, DEFAULT_SIGMA)
+            if not isinstance(sigma, Proportional):
+                sigma = _given_once(named, "sigma", sigma, DEFAULT_SIGMA)
             intercept = _given_once(named, INTERCEPT, intercept, FLAT)
             priors = NamedPriors(named) or None
-        self._set_noise(sigma, weights, noise_sd, missing)
+        self._set_noise(sigma, correlation, weights, noise_sd, missing)
         parsed = None if formula is None else _parsed(check_length(formula, "formula"))
-        if not isinstance(correlation, AR1 | None):
-            raise InputError(f'correlation must be such as br.AR1("year"), but got {brief(correlation)}.')
         if formula is None and (correlation or self.sigma_formula):
             raise InputError('Without a formula there are no named columns for the noise. Give one, such as "y ~ x".')
-        if parsed and self.sigma_formula:
-            _require_no_response_in(parse_noise_terms(self.sigma_formula), parsed)
+        if parsed:
+            self._require_no_response_in_sigma(parsed.response, parsed.predictors)
         if isinstance(coef, Mapping):
             coef = NamedPriors({key: _coefficient_prior(coef[key], f"coef[{key!r}]") for key in coef})
         else:
@@ -219,21 +179,19 @@ class Linear(NoiseModel):
                 cause = "group_sd=Flat() absorbs it" if group_sd == FLAT else "the formula removes it"
                 raise InputError(f"The intercept has the prior {intercept!r}, but {cause}.")
             intercept = False
-        self._set(
-            formula=formula, coef=coef, intercept=intercept, group_sd=group_sd, priors=priors, correlation=correlation
-        )
+        self._set(formula=formula, coef=coef, intercept=intercept, group_sd=group_sd, priors=priors)
         every = [intercept, self.other_coefficients, *(prior for _, prior in self.named_coefficients)]
         if any(isinstance(prior, Normal) and prior.relative for prior in every):
             if self.sigma is None:
                 raise InputError("relative=True measures an sd in units of sigma, and with noise_sd there is none.")
-            if self.sigma_formula:
-                raise InputError(
-                    "relative=True measures an sd in units of sigma, and with a formula it has no one value."
-                )
+            if self.sigma_formula or self.is_proportional:
+                raise InputError("relative=True measures an sd in units of sigma, and here that has no one value.")
+        settings = [priors, group_sd, *self.named_theta.values(), *(getattr(prior, "sd", None) for prior in every)]
+        if self.is_proportional and EVIDENCE in settings:
+            raise InputError('"evidence" needs a closed form, and noise that follows the mean has none. Give a prior.')
 
     def _is_for_a_coefficient(self, key: object, prior: object) -> bool:
-        is_of_sigma = self.sigma_formula and isinstance(key, str) and plain_spelling(key).startswith("log_sigma[")
-        return isinstance(prior, Flat | Normal) and not is_of_sigma and not (self.correlation and key == RHO)
+        return isinstance(prior, Flat | Normal) and not self._is_of_the_noise(key)
 
     @property
     def named_coefficients(self) -> tuple[tuple[str | tuple[str, ...], Flat | Normal], ...]:
@@ -247,21 +205,12 @@ class Linear(NoiseModel):
 
     @property
     def named_theta(self) -> dict[str, Prior | float | str]:
-        """The settings that `priors` gives to sds, to correlations and to the noise."""
         named = self.priors if isinstance(self.priors, dict) else {}
         return {name: value for name, value in named.items() if not self._is_for_a_coefficient(name, value)}
 
-    def _named(self, *names: str) -> Prior | float | str | None:
-        spellings = set(map(plain_spelling, names))
-        found = [value for key, value in self.named_theta.items() if plain_spelling(key) in spellings]
-        if len(found) > 1:
-            raise InputError(f"priors sets {names[0]} twice.")
-        return found[0] if found else None
-
-    def scale_setting(self, name: str, otherwise: Scale) -> Scale:
-        """The setting that `priors` gives to an sd."""
-        named = self._named(name)
-        return otherwise if named is None else as_scale(named, f"priors[{name!r}]")
+    @property
+    def is_by_evidence(self) -> bool:
+        return self.priors == EVIDENCE
 
     def group_sd_setting(self, name: str, default: Scale) -> Scale:
         if self.group_sd is not None and not isinstance(self.group_sd, Flat):
@@ -272,51 +221,14 @@ class Linear(NoiseModel):
         """Of an sd that has no argument of its own, such as a smooth's."""
         return self.scale_setting(name, EVIDENCE if self.priors == EVIDENCE else default)
 
-    def noise_slope_setting(self, name: str, default: NoiseSlope) -> NoiseSlope:
-        """Of a coefficient of log σ."""
-        if (named := self._named(name)) is not None:
-            return as_noise_slope(named, f"priors[{name!r}]")
-        return EVIDENCE if self.priors == EVIDENCE else default
-
-    @property
-    def sigma_setting(self) -> Scale:
-        if self.sigma_formula:
-            return sigma_from_log(self.noise_slope_setting(LOG_SIGMA, FLAT))
-        return super().sigma_setting
-
-    @property
-    def centres_noise(self) -> bool:
-        """Whether σ may be taken at the means of its formula's columns, since no setting says where it is taken."""
-        return self._named(LOG_SIGMA) in (None, FLAT)
-
-    @property
-    def rho_setting(self) -> Rho:
-        if (named := self._named(RHO)) is not None:
-            return as_rho(named)
-        return EVIDENCE if self.priors == EVIDENCE else DEFAULT_RHO
-
     @property
     def has_smooths(self) -> bool:
         return bool(self.formula and parse_formula(self.formula).smooths)
 
-    @property
-    def has_noise_shape(self) -> bool:
-        """Whether the noise has parameters besides its size. No one summary of the rows then serves for all of θ."""
-        return bool(self.sigma_formula or self.correlation)
-
     def likelihood_only(self, noise_columns: Sequence[str]) -> Self:
         """For a model with no groups or smooths: the same with every prior flat, so that its mode is the MLE."""
-        settings: dict[str, Any] = {}
-        if self.sigma_formula:
-            settings = {
-                name: self.noise_slope_setting(name, FLAT) for name in (LOG_SIGMA, *map(slope_name, noise_columns))
-            }
-            settings = {name: own if isinstance(own, float) else FLAT for name, own in settings.items()}
-        if self.correlation:
-            settings[RHO] = self.rho_setting if isinstance(self.rho_setting, float | Uniform) else LKJ(1)
-        changed, is_unknown = copy.copy(self), isinstance(self.sigma, ScalePrior) or self.sigma == EVIDENCE
-        changed._set(coef=FLAT, intercept=self.intercept and FLAT, priors=NamedPriors(settings))
-        changed._set(sigma=HalfFlat() if is_unknown else self.sigma)
+        changed = self._with_flat_noise(noise_columns, {})
+        changed._set(coef=FLAT, intercept=self.intercept and FLAT)
         return changed
 
     def correlation_setting(self, design: GroupDesign, covariance: Covariance) -> Correlation:
@@ -364,11 +276,7 @@ class Linear(NoiseModel):
                 yield (
                     scale_line(name, EVIDENCE) if by_evidence else f"{name} ~ HalfStudentT(3, {WIGGLINESS:g} × sd of y)"
                 )
-        if self.sigma_formula:
-            default = f"log_sigma[…] ~ Normal(0, {NOISE_CHANGE_SD:g} / range of the column), with a flat intercept"
-            yield scale_line("log_sigma[…]", EVIDENCE) if by_evidence else default
-        if self.correlation and self._named(RHO) is None:
-            yield scale_line(RHO, self.rho_setting)
+        yield from self._default_noise_lines()
 
     def describe(self, theta_lines: Sequence[str] | None = None) -> list[str]:
         """One line for each prior in force. A fit gives the `theta_lines`, in which it has resolved the defaults."""
@@ -378,12 +286,7 @@ class Linear(NoiseModel):
         if theta_lines is None:
             theta_lines = [*(scale_line(*item) for item in self.named_theta.items()), *self._default_group_lines()]
             theta_lines += self._default_lines()
-        lines += theta_lines
-        if self.sigma_formula:
-            lines.append(f"log sigma is linear in {self.sigma_formula.partition('~')[2].strip()}")
-        if self.correlation:
-            lines.append(f"errors follow {self.correlation!r}")
-        lines += self._noise_lines()
+        lines += [*theta_lines, *self._noise_lines()]
         if self.ridge_penalty is not None:
             lines.append(f"λ = σ²/α² = {self.ridge_penalty:.6g}")
         return lines

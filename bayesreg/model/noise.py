@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -10,14 +10,19 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import InputError, brief
+from bayesreg.model.expression import names_in
+from bayesreg.model.factors import Factor
 from bayesreg.model.formula import parse_noise_terms
 from bayesreg.model.priors import (
     EVIDENCE,
     LKJ,
     Flat,
+    HalfFlat,
     Jeffreys,
     LogNormal,
+    NamedPriors,
     Normal,
+    Prior,
     Scale,
     ScalePrior,
     Uniform,
@@ -25,7 +30,7 @@ from bayesreg.model.priors import (
     describe,
     is_vector,
 )
-from bayesreg.names import normal_text
+from bayesreg.names import normal_text, plain_spelling
 
 DEFAULT_SIGMA = Jeffreys()
 LOG_SIGMA = "log_sigma[Intercept]"
@@ -34,6 +39,11 @@ NOISE_CHANGE_SD = 5.0
 RHO = "rho"
 # ∝ 1 − rho². Under a uniform prior, the intercept of a single series would have an infinite sd.
 DEFAULT_RHO = LKJ(2)
+CV = "cv"
+# Under `Proportional`, either part of the noise may be next to nothing, so both priors are on a log scale. That of
+# sigma is centred on this share of the geometric mean of |y|.
+DEFAULT_CV = LogNormal(-3.5, 2)
+FLOOR_SHARE, FLOOR_LOG_SD = 0.01, 3.0
 
 type NoiseSlope = float | Flat | Normal | Literal["evidence"]
 type Rho = float | LKJ | Uniform | Literal["evidence"]
@@ -70,6 +80,14 @@ class AR1:
     def __repr__(self) -> str:
         by = "" if not self.by else f", by={self.by[0] if len(self.by) == 1 else list(self.by)!r}"
         return f"AR1({self.time!r}{by})"
+
+
+@dataclass(frozen=True)
+class Proportional:
+    """Noise that grows with the mean μ: a row's variance is sigma² + (cv·μ)², over any weight.
+
+    Both are learned. `priors` gives either one a prior or a number, as in ``priors={"cv": 0.05}``.
+    """
 
 
 def slope_name(column: str) -> str:
@@ -152,9 +170,10 @@ class RowValues:
 
 @dataclass(frozen=True, init=False, repr=False)
 class NoiseModel:
-    """A row's variance is σ²/weight, or noise_sd². `sigma` is a setting, or the text of a formula for its log."""
+    """A row's variance is σ²/weight, or noise_sd². `sigma` is a setting, or says how σ changes."""
 
-    sigma: Scale | str | None
+    sigma: Scale | str | Proportional | None
+    correlation: AR1 | None
     weights: str | RowValues | None
     noise_sd: str | RowValues | None
     missing: str
@@ -162,7 +181,9 @@ class NoiseModel:
     def _set(self, **values: Any) -> None:
         self.__dict__.update(values)
 
-    def _set_noise(self, sigma: Any, weights: Any, noise_sd: Any, missing: str) -> None:
+    def _set_noise(self, sigma: Any, correlation: Any, weights: Any, noise_sd: Any, missing: str) -> None:
+        if not isinstance(correlation, AR1 | None):
+            raise InputError(f'correlation must be such as br.AR1("year"), but got {brief(correlation)}.')
         if not isinstance(missing, str) or missing not in ("raise", "drop"):
             raise InputError(f'missing must be "raise" or "drop", but got {brief(missing)}.')
         if noise_sd is not None and (weights is not None or sigma not in (DEFAULT_SIGMA, None)):
@@ -175,12 +196,14 @@ class NoiseModel:
             parse_noise_terms(sigma)
         elif (isinstance(sigma, str) and sigma != EVIDENCE) or is_vector(sigma):
             raise InputError(
-                f'sigma must be a positive number, a prior, "evidence" or a formula such as "~ x", but got '
-                f"{brief(sigma, 40)}. Give a known sd for each row as noise_sd=…."
+                f'sigma must be a positive number, a prior, "evidence", Proportional() or a formula such as "~ x", but '
+                f"got {brief(sigma, 40)}. Give a known sd for each row as noise_sd=…."
             )
-        else:
+        elif sigma is Proportional:
+            raise InputError("Write sigma=Proportional(), with its brackets.")
+        elif not isinstance(sigma, Proportional):
             sigma = as_scale(sigma, "sigma") if noise_sd is None else None
-        self._set(sigma=sigma, missing=missing)
+        self._set(sigma=sigma, correlation=correlation, missing=missing)
         for name, value in (("weights", weights), ("noise_sd", noise_sd)):
             if value is not None:
                 value = normal_text(value) if isinstance(value, str) else RowValues(value, name)
@@ -191,9 +214,93 @@ class NoiseModel:
         return self.sigma if isinstance(self.sigma, str) and self.sigma != EVIDENCE else None
 
     @property
+    def series_columns(self) -> list[str] | None:
+        """That of the times, and then those that tell the series apart."""
+        return [self.correlation.time, *self.correlation.by] if self.correlation else None
+
+    @property
+    def is_proportional(self) -> bool:
+        return isinstance(self.sigma, Proportional)
+
+    @property
+    def has_noise_shape(self) -> bool:
+        """Whether the noise has parameters besides its size. No one summary of the rows then serves for all of θ."""
+        return bool(self.sigma_formula or self.correlation or self.is_proportional)
+
+    @property
+    def named_theta(self) -> dict[str, Prior | float | str]:
+        """The settings that `priors` gives to sds, to correlations and to the noise."""
+        raise NotImplementedError
+
+    @property
+    def is_by_evidence(self) -> bool:
+        """Whether the evidence chooses each member of θ that has no setting of its own."""
+        return False
+
+    def _is_of_the_noise(self, name: object) -> bool:
+        """Whether this is the printed name of a parameter that only a noise with a shape has."""
+        if self.sigma_formula and isinstance(name, str) and plain_spelling(name).startswith("log_sigma["):
+            return True
+        return (self.correlation is not None and name == RHO) or (self.is_proportional and name in ("sigma", CV))
+
+    def _named(self, *names: str) -> Prior | float | str | None:
+        spellings = set(map(plain_spelling, names))
+        found = [value for key, value in self.named_theta.items() if plain_spelling(key) in spellings]
+        if len(found) > 1:
+            raise InputError(f"priors sets {names[0]} twice.")
+        return found[0] if found else None
+
+    def scale_setting(self, name: str, otherwise: Scale) -> Scale:
+        """The setting that `priors` gives to an sd."""
+        named = self._named(name)
+        return otherwise if named is None else as_scale(named, f"priors[{name!r}]")
+
+    def noise_slope_setting(self, name: str, default: NoiseSlope) -> NoiseSlope:
+        """Of a coefficient of log σ."""
+        if (named := self._named(name)) is not None:
+            return as_noise_slope(named, f"priors[{name!r}]")
+        return EVIDENCE if self.is_by_evidence else default
+
+    @property
     def sigma_setting(self) -> Scale:
-        """Under `noise_sd`, σ is 1."""
+        """Under `noise_sd`, σ is 1. Under `Proportional`, its default depends on the data."""
+        if self.sigma_formula:
+            return sigma_from_log(self.noise_slope_setting(LOG_SIGMA, Flat()))
         return self.sigma or 1.0  # type: ignore[return-value]
+
+    @property
+    def centres_noise(self) -> bool:
+        """Whether σ may be taken at the means of its formula's columns, since no setting says where it is taken."""
+        return self._named(LOG_SIGMA) in (None, Flat())
+
+    @property
+    def rho_setting(self) -> Rho:
+        if (named := self._named(RHO)) is not None:
+            return as_rho(named)
+        return EVIDENCE if self.is_by_evidence else DEFAULT_RHO
+
+    def _with_flat_noise(self, noise_columns: Sequence[str], other_priors: Mapping[str, Prior]) -> Self:
+        """A copy in which all that is unknown of the noise has a flat prior, and `priors` holds only those others."""
+        settings: dict[str, Any] = {}
+        for name in (LOG_SIGMA, *map(slope_name, noise_columns)) if self.sigma_formula else ():
+            settings[name] = own if isinstance(own := self._named(name), float) else Flat()
+        for name in ("sigma", CV) if self.is_proportional else ():
+            settings[name] = own if isinstance(own := self._named(name), float) else HalfFlat()
+        if self.correlation:
+            settings[RHO] = self.rho_setting if isinstance(self.rho_setting, float | Uniform) else LKJ(1)
+        changed, is_unknown = copy.copy(self), isinstance(self.sigma, ScalePrior) or self.sigma == EVIDENCE
+        changed._set(priors=NamedPriors(settings | dict(other_priors)), sigma=HalfFlat() if is_unknown else self.sigma)
+        return changed
+
+    def _require_no_response_in_sigma(self, response: Factor, predictors: Collection[str]) -> None:
+        """A column that the left side shares with the right, as x in y/x ~ x, is known beforehand."""
+        terms = parse_noise_terms(self.sigma_formula) if self.sigma_formula else ()
+        unknown = set(names_in(response.node)) - set(predictors)
+        if unknown and unknown <= {name for term in terms for factor in term for name in names_in(factor.node)}:
+            raise InputError(
+                "A formula for sigma cannot hold the response, which is what the noise makes. Use its predictors, or "
+                "sigma=Proportional()."
+            )
 
     @property
     def row_noise(self) -> tuple[str, str | RowValues] | None:
@@ -216,8 +323,28 @@ class NoiseModel:
         )
         return emptied
 
+    def _default_noise_lines(self) -> Iterator[str]:
+        """The priors whose names or scales depend on the data."""
+        if self.sigma_formula:
+            default = f"log_sigma[…] ~ Normal(0, {NOISE_CHANGE_SD:g} / range of the column), with a flat intercept"
+            yield scale_line("log_sigma[…]", EVIDENCE) if self.is_by_evidence else default
+        if self.is_proportional and self._named("sigma") is None:
+            yield f"sigma ~ LogNormal(log({FLOOR_SHARE:g} × typical size of y), {FLOOR_LOG_SD:g})"
+        if self.is_proportional and self._named(CV) is None:
+            yield scale_line(CV, DEFAULT_CV)
+        if self.correlation and self._named(RHO) is None:
+            yield scale_line(RHO, self.rho_setting)
+
     def _noise_lines(self) -> list[str]:
-        lines = [] if self.sigma is None or self.sigma_formula else [scale_line("sigma", self.sigma)]
+        lines = []
+        if self.sigma_formula:
+            lines.append(f"log sigma is linear in {self.sigma_formula.partition('~')[2].strip()}")
+        elif self.is_proportional:
+            lines.append("the noise's variance is sigma² + (cv × mean)²")
+        elif self.sigma is not None:
+            lines.append(scale_line("sigma", self.sigma))
+        if self.correlation:
+            lines.append(f"errors follow {self.correlation!r}")
         if self.row_noise:
             lines.append(f"{self.row_noise[0]} from {self.row_noise[1]!r}")
         return lines + (["rows with missing values are dropped"] if self.missing == "drop" else [])

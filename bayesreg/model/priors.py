@@ -269,6 +269,21 @@ class Normal(Prior):
         return f"Normal({_shown(self.mu)}, {spread}{extras})"
 
 
+class NamedPriors(dict):
+    """A dict of priors that cannot change, and so can be hashed."""
+
+    def _refuse(self, *args: Any, **keywords: Any) -> Any:
+        raise TypeError("A model is a frozen value. Make a new one with the other priors.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+
 PRIORS: dict[str, type[Prior]] = {
     kind.__name__: kind for kind in (Flat, Normal, Uniform, LKJ, *ScalePrior.__subclasses__())
 }

@@ -1,21 +1,33 @@
 """Lays a user's model over the columns and levels of one data set."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bayesreg.errors import InputError, brief, listing, suggestion
+from bayesreg.errors import InputError, brief, listing, require_among, suggestion
 from bayesreg.model import expression
-from bayesreg.model.groups import INTERCEPT, GroupDesign, Level, require_within_limit
-from bayesreg.model.layout import CurveLayout, Grouping, LinearLayout, NoiseFormula, NormalBlock, Serial
+from bayesreg.model.formula import level_factor, right_side
+from bayesreg.model.functions import BY_LEVEL
+from bayesreg.model.groups import INTERCEPT, GroupDesign, Level, level_text, require_within_limit
+from bayesreg.model.layout import CurveLayout, CurveParameter, Grouping, LinearLayout, NoiseFormula, NormalBlock, Serial
 from bayesreg.model.linear import Linear
-from bayesreg.model.noise import LOG_SIGMA, NOISE_CHANGE_SD, RHO, slope_name
-from bayesreg.model.nonlinear import Nonlinear, right_side
-from bayesreg.model.priors import Correlation, Flat, HalfStudentT, Normal, Scale, Uniform
+from bayesreg.model.noise import (
+    CV,
+    DEFAULT_CV,
+    FLOOR_LOG_SD,
+    FLOOR_SHARE,
+    LOG_SIGMA,
+    NOISE_CHANGE_SD,
+    RHO,
+    NoiseModel,
+    slope_name,
+)
+from bayesreg.model.nonlinear import Nonlinear, require_few_parameters
+from bayesreg.model.priors import Correlation, Flat, HalfStudentT, LogNormal, Normal, Prior, Scale, Uniform
 from bayesreg.model.smooths import WIGGLINESS, SmoothDesign
 from bayesreg.names import plain_spelling
 
@@ -45,12 +57,17 @@ class TimeUnits(NamedTuple):
 
 
 class Units(NamedTuple):
-    """What the default priors take from the data. `columns` goes by grouping factor."""
+    """What the default priors take from the data. `columns` goes by grouping factor.
+
+    `response_size` is the geometric mean of |y| where that is not zero. `weak_priors` are those chosen for a curve.
+    """
 
     response_sd: float = math.nan
     columns: Mapping[str, ColumnUnits] = {}
     noise: NoiseUnits | None = None
     time: TimeUnits | None = None
+    response_size: float = math.nan
+    weak_priors: Mapping[str, Prior] = {}
 
 
 class Design(Protocol):
@@ -196,7 +213,7 @@ def _with_smooths(plain: LinearLayout, model: Linear, design: Design, units: Uni
     return replace(plain, names=plain.names + curved, scales=scales, blocks=tuple(blocks), basis_names=basis_names)
 
 
-def _noise_formula(model: Linear, columns: Sequence[str], units: NoiseUnits) -> NoiseFormula:
+def _noise_formula(model: NoiseModel, columns: Sequence[str], units: NoiseUnits) -> NoiseFormula:
     slopes = {
         name: model.noise_slope_setting(name, Normal(0, NOISE_CHANGE_SD / spread))
         for name, spread in zip(map(slope_name, columns), units.ranges)
@@ -204,7 +221,7 @@ def _noise_formula(model: Linear, columns: Sequence[str], units: NoiseUnits) -> 
     return NoiseFormula(slopes, units.means if model.centres_noise else np.zeros(len(columns)), units.means, units.sds)
 
 
-def _serial(model: Linear, units: TimeUnits) -> Serial:
+def _serial(model: NoiseModel, units: TimeUnits) -> Serial:
     rho, least = model.rho_setting, -1.0 if units.is_regular else 0.0
     bounds = rho.support if isinstance(rho, Uniform) else (least, 1.0)
     if (rho if isinstance(rho, float) else bounds[0]) < least:
@@ -213,6 +230,20 @@ def _serial(model: Linear, units: TimeUnits) -> Serial:
             "setting at 0 or above, or number the times 1, 2, 3, …"
         )
     return Serial(rho, bounds, units.step)
+
+
+def _noise_scales(model: NoiseModel, units: Units) -> dict[str, Scale]:
+    if not model.is_proportional:
+        return {"sigma": model.sigma_setting}
+    floor = LogNormal(math.log(FLOOR_SHARE * units.response_size), FLOOR_LOG_SD)
+    return {"sigma": model.scale_setting("sigma", floor), CV: model.scale_setting(CV, DEFAULT_CV)}
+
+
+def _noise_names(model: NoiseModel, noise_columns: Sequence[str]) -> list[str]:
+    """Those that a column or a curve's parameter might have too."""
+    names = [LOG_SIGMA, *map(slope_name, noise_columns)] if model.sigma_formula else []
+    names += [CV] if model.is_proportional else []
+    return [*names, RHO] if model.correlation else names
 
 
 def _grouping(model: Linear, design: GroupDesign, levels: Sequence[Level], units: Units) -> Grouping:
@@ -259,8 +290,7 @@ def _require_no_normal_on_theta(model: Linear, design: Design, theta_names: froz
 def _theta_names(model: Linear, design: Design) -> frozenset[str]:
     """Those that depend on the formula, and that a column might have too."""
     names = [name for own in design.groups for name in own.theta_names] + [own.sd_name for own in design.smooths]
-    names += [LOG_SIGMA, *map(slope_name, design.noise_columns)] if model.sigma_formula else []
-    return frozenset([*names, RHO] if model.correlation else names)
+    return frozenset([*names, *_noise_names(model, design.noise_columns)])
 
 
 def resolve_linear(model: Linear, design: Design, levels: Mapping[str, Sequence[Level]], units: Units) -> LinearLayout:
@@ -270,7 +300,7 @@ def resolve_linear(model: Linear, design: Design, levels: Mapping[str, Sequence[
     priors = (model.intercept, model.named_coefficients, model.other_coefficients)
     layout = _lay_out(*priors, design.columns[plain], design.terms[plain], taken, design.straight_columns)
     _require_labels_in_order(model, layout)
-    scales: dict[str, Scale] = {"sigma": model.sigma_setting}
+    scales = _noise_scales(model, units)
     scales |= {name: model.scale_setting(name, scale) for name, scale in layout.scales.items()}
     if design.smooths:
         layout = _with_smooths(layout, model, design, units)
@@ -296,21 +326,42 @@ def resolve_linear(model: Linear, design: Design, levels: Mapping[str, Sequence[
     return layout
 
 
-def resolve_curve(model: Nonlinear, formula: str, inputs: tuple[str, ...]) -> CurveLayout:
-    """Put the constants into the expression, and the parameters in order."""
+def _curve_members(model: Nonlinear, name: str, levels: Sequence[Level | None]) -> Iterator[CurveParameter]:
+    for level in (None if own is None else level_text(own) for own in levels):
+        own_name = name if level is None else f"{name}[{level}]"
+        prior, start = model.given_prior(name, level), model.given_start(name, level)
+        lower, upper = bounds = (prior or Flat()).support
+        if start is not None and not lower <= start <= upper:
+            raise InputError(f"The start of {own_name!r} is {start:g}, outside {prior!r}.")
+        yield CurveParameter(own_name, name, level, prior or Flat(), bounds, start, prior is None)
+
+
+def resolve_curve(
+    model: Nonlinear, formula: str, design: Design, levels: Mapping[str, Sequence[Level]], units: Units
+) -> CurveLayout:
+    """Put the constants into the expression, and each parameter that has a value `per` level. `levels` go by factor."""
+    replacements = {expression.name(name): expression.literal(value) for name, value in model.fixed.items()}
+    members: list[CurveParameter] = []
+    for name in model.parameters:
+        codes = level_factor(model.per[name]).label if name in model.per else None
+        own = list(_curve_members(model, name, levels[codes] if codes else [None]))
+        if codes:
+            names = [codes, *(member.name for member in own)]
+            replacements[expression.name(name)] = expression.Node(BY_LEVEL, tuple(map(expression.name, names)))
+        members += own
+    require_few_parameters(len(members))
+    taken = ["sigma", *_noise_names(model, design.noise_columns)]
+    known = [*model.parameters, *(own.name for own in members)]
+    require_among([name for name in (*model.start, *model.priors) if name not in model.named_theta], known, "parameter")
+    require_among(map(plain_spelling, model.named_theta), list(map(plain_spelling, taken)), "parameter")
     tree = right_side(formula)
-    if model.fixed:
-        constants = {expression.name(name): expression.literal(value) for name, value in model.fixed.items()}
-        tree = expression.substitute(tree, constants)
-    parameters = tuple(model.parameters)
-    priors = tuple(model.prior(name) for name in parameters)
-    return CurveLayout(
-        tuple("`sigma`" if name == "sigma" else name for name in parameters),
-        {"sigma": model.sigma_setting},
-        tree,
-        parameters,
-        inputs,
-        priors,
-        tuple(model.start.get(name) for name in parameters),
-        tuple(prior.support for prior in priors),
+    layout = CurveLayout(
+        tuple(f"`{own.name}`" if own.name in taken else own.name for own in members),
+        _noise_scales(model, units),
+        expression.substitute(tree, replacements) if replacements else tree,
+        tuple(members),
+        design.columns,
+        noise_formula=units.noise and _noise_formula(model, design.noise_columns, units.noise),
+        serial=units.time and _serial(model, units.time),
     )
+    return layout.with_weak_priors(units.weak_priors) if units.weak_priors else layout

@@ -9,7 +9,7 @@ import numpy as np
 from bayesreg.errors import InputError
 from bayesreg.model import expression
 from bayesreg.model.expression import MAX_DEPTH, Node
-from bayesreg.model.functions import ALIASES, NUMPY
+from bayesreg.model.functions import ALIASES, NUMPY, instead_of
 
 MAX_OPERATIONS = 10_000
 
@@ -28,8 +28,8 @@ class Symbol:
         return _apply(ufunc.__name__, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> "Symbol":
-        if function is np.clip and len(args) == 3:
-            return _apply("minimum", _apply("maximum", args[0], args[1]), args[2])
+        if function is np.clip and len(args) == 3 and any(bound is None for bound in args[1:]):
+            return _apply("maximum", *args[:2]) if args[2] is None else _apply("minimum", args[0], args[2])
         if function is np.polyval:
             total = _symbol(0)
             for coefficient in args[0]:
@@ -62,7 +62,9 @@ def _symbol(value: Any) -> Symbol:
 def _apply(op: str, *inputs: Any) -> Symbol:
     op = ALIASES.get(op, op)
     if op not in NUMPY:
-        raise TypeError(f"it calls {op}, which is not among the functions of an expression")
+        raise TypeError(
+            f"it calls {op}, which is not among the functions of an expression. {instead_of(op)}".rstrip(". ")
+        )
     symbols = [_symbol(value) for value in inputs]
     # A sum that grows at its front, as in total = term + total, is the same sum.
     if (

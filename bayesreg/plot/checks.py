@@ -73,16 +73,18 @@ def ppc(posterior: Posterior, ax: Axes | None = None, n: int = 40, *, seed: int 
 def residuals(posterior: Posterior, x: str | None = None, ax: Axes | None = None, *, data: Any = None) -> Axes:
     """√w·(y − fitted), against the fitted values or the predictor `x`. The fitted value is the posterior median.
 
-    Under a formula for sigma, each residual is divided by its own row's noise sd.
+    Where sigma changes from row to row, each residual is divided by its own row's noise sd.
     """
     require_posterior(posterior)
     chosen, rows, note = rows_shown(posterior._origin.dataset(data, "A plot").rows)
     fitted, layout = fitted_medians(posterior, rows), posterior._route.model
     errors = (rows.y - fitted) * (1 if rows.weights is None else np.sqrt(rows.weights))
     label = "residual" if rows.weights is None else "weighted residual"
-    if layout.noise_formula:
-        means = np.nan_to_num(posterior._summary(0.5, with_effects=False)["mean"].to_numpy())
-        errors, label = errors / noise_sds(layout, rows, means[None], None)[:, 0], "residual over its noise sd"
+    if layout.noise_formula or layout.is_proportional:
+        # Only the logs in a formula add up, so that their means are needed.
+        typical = posterior._summary(0.5, with_effects=False)["mean" if layout.noise_formula else "median"]
+        sds = noise_sds(layout, rows, np.nan_to_num(typical.to_numpy())[None], None, fitted[:, None])
+        errors, label = errors / sds[:, 0], "residual over its noise sd"
     response = plain(posterior._origin.basis.response)
     with canvas(ax) as ax:
         sweep = None if x is None else Sweep(posterior, x, None, None, None, data)

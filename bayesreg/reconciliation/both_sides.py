@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesreg.api.posterior import Posterior
-from bayesreg.api.problem import CurveProblem, LinearProblem
+from bayesreg.api.problem import LinearProblem, Problem
 from bayesreg.reconciliation import quantities
 from bayesreg.reconciliation.bridge import gross_error_in_evidence, log_evidence
 from bayesreg.reconciliation.chosen import chosen_scales
@@ -27,7 +27,7 @@ def _statistics(comparison: str, every: list[Quantities], route_error: float) ->
 
 
 def compare_sides(
-    problem: LinearProblem | CurveProblem,
+    problem: Problem,
     posterior: Posterior,
     target: Target,
     run: Run,
@@ -38,6 +38,7 @@ def compare_sides(
     route, sampled = posterior._route, run.sampled
     exact = ExactChecks(problem, route, rng)
     yield from exact.densities(target)
+    yield from exact.best_mode()
     yield from exact.optimum("MLE", priors=False)
     yield from exact.optimum("MAP", priors=True)
 

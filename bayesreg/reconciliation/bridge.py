@@ -1,19 +1,16 @@
-"""The evidence from the twin's density and draws, by Meng and Wong's (1996) optimal bridge."""
+"""The direct evidence, beside that from the twin's density and draws by bridge sampling."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from bayesreg.api.posterior import Posterior
 from bayesreg.reconciliation.comparison import Comparison, high_or_low
-from bayesreg.reconciliation.statistical import allowed_errors, effective_draws
+from bayesreg.reconciliation.statistical import allowed_errors
+from bayesreg.twin.bridge import bridge
 from bayesreg.twin.nuts import Run
 from bayesreg.twin.target import Target
 
-_MOST_FITTED = 50
-_MOST_PROPOSED = 4000
 # The quadrature is good to 1e-9, but some of PyMC's constants are single precision.
 _TOLERANCE = 1e-5
 # An allowance past this, a factor of 2.7 in the evidence, could hide an error that changes a user's mind.
@@ -21,78 +18,14 @@ _WIDEST_ALLOWANCE = 1.0
 _GROSS_ERROR = 3.0
 
 
-class _Proposal(NamedTuple):
-    """A normal with this `mean` and Cholesky `root` in the coordinates `fitted`, and standard in the rest."""
-
-    fitted: np.ndarray
-    mean: np.ndarray
-    root: np.ndarray
-
-    @classmethod
-    def like(cls, points: np.ndarray) -> "_Proposal":
-        """The target is near standard normal already, so only the coordinates that are least so are fitted."""
-        oddness = points.mean(axis=0) ** 2 + np.log(points.var(axis=0)) ** 2 / 2
-        fitted = np.argsort(-oddness)[: min(_MOST_FITTED, len(points) // 20)]
-        own = points[:, fitted]
-        return cls(fitted, own.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(own.T))))
-
-    def draws(self, n: int, size: int, rng: np.random.Generator) -> np.ndarray:
-        points = rng.standard_normal((n, size))
-        points[:, self.fitted] = self.mean + points[:, self.fitted] @ self.root.T
-        return points
-
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        white = points.copy()
-        white[:, self.fitted] = np.linalg.solve(self.root, (points[:, self.fitted] - self.mean).T).T
-        constant = points.shape[1] * math.log(2 * math.pi) / 2 + np.log(self.root.diagonal()).sum()
-        return -(white**2).sum(axis=1) / 2 - constant
-
-
-class Bridged(NamedTuple):
-    log_integral: float
-    standard_error: float
-    effective: float
-
-
-def bridge(target: Target, run: Run, rng: np.random.Generator) -> Bridged:
-    """log ∫ p(y, t) dt. The first half of each chain shapes a proposal q, and the second half makes the estimate.
-
-    With r = p(y, t)/(Z·q(t)), Z is the value at which the mean of r/(1 + r) under q equals that of 1/(1 + r) under
-    the posterior. The error is Frühwirth-Schnatter's (2004), from the variances of those two means.
-    """
-    half = run.points.shape[1] // 2
-    early, late = (points.reshape(-1, target.size) for points in (run.points[:, :half], run.points[:, half:]))
-    proposal = _Proposal.like(early)
-    proposed = proposal.draws(min(len(late), _MOST_PROPOSED), target.size, rng)
-    heights = np.array([target.density(point)[0] for point in proposed])
-    at_proposed = np.where(np.isfinite(heights), heights, -np.inf) - proposal.log_density(proposed)
-    at_draws = run.sampled.statistics["logp"][:, half:].ravel() - proposal.log_density(late)
-    log_integral = float(np.median(at_draws))
-    for _ in range(1000):
-        under_proposal, under_posterior = (
-            special.expit(at_proposed - log_integral),
-            special.expit(log_integral - at_draws),
-        )
-        if not under_proposal.any():
-            return Bridged(math.nan, math.inf, 1.0)
-        step = math.log(under_proposal.mean() / under_posterior.mean())
-        log_integral += step
-        if abs(step) < 1e-9:
-            break
-    effective = float(effective_draws(under_posterior.reshape(1, len(run.points), -1))[0])
-    variance = under_proposal.var() / under_proposal.mean() ** 2 / len(proposed)
-    variance += under_posterior.var() / under_posterior.mean() ** 2 / effective
-    return Bridged(log_integral + target.log_constant, math.sqrt(variance), effective)
-
-
 def log_evidence(posterior: Posterior, target: Target, run: Run, slack: float, rng: np.random.Generator) -> Comparison:
     """Under an improper prior there is no `log_evidence`, but `loo` still rests on the same integral."""
     route = posterior._route
-    if route.model.improper_priors:
+    if not route.model.has_evidence:
         name, direct = "log normaliser", route.log_normaliser
     else:
         name, direct = "log evidence", posterior.log_evidence
-    twin, standard_error, effective = bridge(target, run, rng)
+    twin, standard_error, effective = run.bridged or bridge(target, run.points, run.sampled.statistics["logp"], rng)
     allowed = float(allowed_errors(effective, 10)) * math.hypot(standard_error, route.error) + _TOLERANCE + slack
     row = Comparison(2, "log evidence", name, direct, twin, abs(direct - twin), allowed)
     if math.isfinite(allowed):

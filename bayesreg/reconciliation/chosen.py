@@ -17,7 +17,8 @@ import numpy as np
 from bayesreg.api.problem import LinearProblem
 from bayesreg.model.noise import RHO
 from bayesreg.reconciliation.comparison import Comparison
-from bayesreg.reconciliation.statistical import allowed_errors, effective_draws
+from bayesreg.reconciliation.statistical import allowed_errors
+from bayesreg.results.diagnostics import effective_draws
 from bayesreg.twin.compression import suits_compression
 from bayesreg.twin.draws import Sampled
 from bayesreg.twin.marginal import as_points, from_compression, from_rows

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesreg.api.problem import CurveProblem, LinearProblem
+from bayesreg.api.curve_problem import CurveProblem
+from bayesreg.api.problem import Problem
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.errors import ConvergenceError, InputError
+from bayesreg.model.layout import LinearLayout
 from bayesreg.model.noise import RHO
 from bayesreg.reconciliation.comparison import Comparison, first_sentence, high_or_low
 from bayesreg.results.route import Route, summarise
 from bayesreg.twin.description import covariance_matrix
 from bayesreg.twin.noise_draws import noise_sds
 from bayesreg.twin.readable import log_densities
+from bayesreg.twin.searching import own_minima
 from bayesreg.twin.target import Target
 
 _EPS = np.finfo(float).eps
@@ -23,6 +26,8 @@ _CONSTANT_TOLERANCE = 1e-6
 # Rounding may excuse a larger gap, but it would then hide a prior that is off by 0.1%.
 _MEANINGFUL_LOG_GAP = 2e-4
 _MEANINGFUL_SHIFT = 0.01
+# Two searches may stop at different places on one plateau.
+_HIGHER_MODE = 2.0
 _TOO_MUCH_ROUNDING = (
     "Rounding is too large here to tell whether the two sides are the same model. Subtract a round number from a "
     "response or a predictor that is far from zero, and use poly(x, 3) in place of raw powers."
@@ -30,7 +35,7 @@ _TOO_MUCH_ROUNDING = (
 
 
 class ExactChecks:
-    def __init__(self, problem: LinearProblem | CurveProblem, route: Route, rng: np.random.Generator) -> None:
+    def __init__(self, problem: Problem, route: Route, rng: np.random.Generator) -> None:
         self.problem, self.route, self.rng = problem, route, rng
         self.names = route.model.parameter_names
         self.free = [at for at, name in enumerate(self.names) if name not in route.model.printed_evidence_names]
@@ -42,12 +47,13 @@ class ExactChecks:
         summary, model = self.problem.origin.summary, self.problem.resolved
         raw = summary.norms()[1]
         size = 10 * raw[-1]
-        if isinstance(self.problem, LinearProblem):
-            columns = np.concatenate([[summary.total**0.5] * self.problem.resolved.intercept, raw[:-1]])
+        if isinstance(model, LinearLayout):
+            columns = np.concatenate([[summary.total**0.5] * model.intercept, raw[:-1]])
             size = raw[-1] + np.abs(points[:, : len(model.names)]) @ columns
         own = np.abs(points[:, self.free]) / self.spread[self.free]
         theta, rows = model.printed_theta(points), self.problem.dataset.rows
-        sigma = noise_sds(model, rows, points, None).min(axis=0) if model.noise_formula else theta["sigma"]
+        is_changing = model.noise_formula or model.is_proportional
+        sigma = noise_sds(model, rows, points, None, rows.y[:, None]).min(axis=0) if is_changing else theta["sigma"]
         # A correlation near 1 magnifies the errors, and loses digits of its own.
         fresh = 1 - theta[RHO] ** 2 if model.serial else 1.0
         return _EPS * (size / sigma / np.sqrt(fresh) + own.max(axis=1) + (1 - fresh) / fresh)
@@ -77,14 +83,6 @@ class ExactChecks:
             points[::2, :size] += 2 * (points[::2, :size] - self.median[:size])
         return points
 
-    def _direct_log_joint(self, points: np.ndarray) -> np.ndarray:
-        """log p(y, parameters). The normaliser cancels here, and is tested with the draws."""
-        problem, route = self.problem, self.route
-        if isinstance(problem, CurveProblem):
-            theta, sigma = points[:, : len(route.model.names)], route.theta_draws("sigma", points)
-            return problem.curve_fit(priors=True).log_joint(theta, sigma)
-        return problem.posterior().log_density(points) + problem.posterior().log_normaliser
-
     @property
     def log_rounding(self) -> float:
         """What rounding can do to a log density near the peak."""
@@ -97,7 +95,7 @@ class ExactChecks:
         if target.plain:
             extra[:, self.free] = target.parameters(probes)
         every = log_densities(self.problem.description(), np.vstack([points, extra])[:, self.free])
-        direct, twin, by_row = self._direct_log_joint(points), every[:_POINTS], every[_POINTS:]
+        direct, twin, by_row = self.problem.log_joint(points), every[:_POINTS], every[_POINTS:]
         # Laplace's draws may fall where the curve is undefined.
         defined = np.isfinite(direct) | np.isfinite(twin)
         points, direct, twin = points[defined], direct[defined], twin[defined]
@@ -117,6 +115,21 @@ class ExactChecks:
             allowed = self._tolerance(extra, by_row)
             yield _same_shape("compressed density", "the log density that NUTS runs on", compressed, by_row, allowed)
 
+    def best_mode(self) -> Iterator[Comparison]:
+        """The twin searches for itself, under the user's own priors. The noise is held at the direct side's."""
+        if not isinstance(problem := self.problem, CurveProblem):
+            return
+        direct, size = problem.survey.as_given.values, len(problem.resolved.names)
+        found = own_minima(problem.as_given, problem.dataset.rows, np.empty((0, size)))
+        points = np.vstack([direct, np.column_stack([found, np.tile(direct[size:], (len(found), 1))])])
+        heights = np.nan_to_num(log_densities(problem.description_as_given(), points), nan=-np.inf)
+        best = int(heights.argmax())
+        gap, where = heights[best] - heights[0], zip(problem.resolved.names[:8], points[best])
+        yield Comparison(1, "best mode", "the log density", heights[0], heights[best], gap, _HIGHER_MODE).judged(
+            f"The direct side is in a poorer mode. PyMC's log density is {gap:.3g} higher at "
+            f"{', '.join(f'{name} = {value:.4g}' for name, value in where)}. Give that as the start."
+        )
+
     def optimum(self, label: str, priors: bool) -> Iterator[Comparison]:
         """Skipped only if the optimum does not exist. One that a side fails to find is unresolved."""
         blank = Comparison(1, label, "")
@@ -132,8 +145,10 @@ class ExactChecks:
         near = None
         if isinstance(self.problem, CurveProblem):
             # In the same basin, but far enough off that PyMC has to find the peak for itself.
-            size = len(direct.model.names)
-            near = direct.values[:size] + 0.2 * (self.route.draws(1, self.rng)[0, :size] - direct.values[:size])
+            size, near = len(direct.model.names), direct.values.copy()
+            reach = 0.1 * np.minimum(self.spread, np.abs(near) / 10)[:size]
+            near[:size] += np.clip(self.median[:size] - near[:size] + reach / 2, -reach, reach)
+            near[:size] = np.clip(near[:size], *np.array(self.problem.resolved.bounds).T)
         try:
             twin = self.problem.twin_mode(priors, near)
         except (InputError, ConvergenceError) as error:
@@ -143,6 +158,9 @@ class ExactChecks:
         position = {name: at for at, name in enumerate(self.names)}
         for name, one, other in zip(direct.model.parameter_names, direct.values, twin.values):
             spread, median = self.spread[position[name]], self.median[position[name]]
+            if name in direct.model.noise_scales and direct.model.is_proportional:
+                # Either may be zero at the optimum, where only its square is well determined.
+                spread = max(spread, spread**2 / (one + other + 1e-300))
             # A scale that the evidence fixed, or a coefficient that it switched off, has no range to speak of.
             unit = spread if spread > 1e-4 * abs(one - median) else abs(one)
             yield (

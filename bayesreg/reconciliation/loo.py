@@ -13,7 +13,8 @@ from bayesreg.data.rows import Rows
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.errors import InputError, locate
 from bayesreg.reconciliation.comparison import Comparison, first_sentence, high_or_low
-from bayesreg.reconciliation.statistical import allowed_errors, effective_draws
+from bayesreg.reconciliation.statistical import allowed_errors
+from bayesreg.results.diagnostics import effective_draws
 from bayesreg.results.route import blocks
 from bayesreg.threads import no_warnings
 from bayesreg.twin.draws import Sampled

@@ -10,12 +10,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy import special
 
 from bayesreg.direct.marginals import ConjugateSigma, StudentT
 from bayesreg.reconciliation.comparison import Comparison, high_or_low
-from bayesreg.results.diagnostics import Diagnostics
+from bayesreg.results.diagnostics import Diagnostics, effective_draws
 from bayesreg.results.route import Marginals, Route
 
 # The chance of a false alarm in a report, if every statistic had its nominal distribution.
@@ -165,12 +164,6 @@ def _distance(statistic: Statistic, found: float, effective: float) -> float:
         power = 2 / 3 if expected == _TAIL else 1 / 3
         gap = expected * ((found / expected) ** power - 1) / power
     return abs(gap) / (statistic.variance * (1 / effective + statistic.reference**2)) ** 0.5
-
-
-def effective_draws(series: np.ndarray) -> np.ndarray:
-    """For the mean of each of several series of shape (chain, draw). None counts for more than independent draws."""
-    with np.errstate(all="ignore"):
-        return np.clip(np.nan_to_num(array_stats.ess(series, method="mean"), nan=np.inf), 1, series[0].size)
 
 
 def allowed_errors(effective: np.ndarray | float, count: int) -> np.ndarray:

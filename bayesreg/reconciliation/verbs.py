@@ -1,12 +1,13 @@
 """`check` and `reconcile`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bayesreg.api.curve_problem import CurveProblem
 from bayesreg.api.posterior import Posterior
-from bayesreg.api.problem import CurveProblem
 from bayesreg.api.verbs import pose_for_sampling
 from bayesreg.data.dataset import Model
 from bayesreg.errors import ConvergenceError, InputError, brief
@@ -90,7 +91,8 @@ def reconcile(
 ) -> Report:
     """Solve a model directly and in PyMC, and say whether the two agree.
 
-    The two log densities, MLEs and MAPs must match, and NUTS's draws and predictions must pass `check`. What
+    The two log densities, MLEs and MAPs must match, the twin's own search of a curve must find no better mode, and
+    NUTS's draws and predictions must pass `check`. What
     `summary()`, `cov` and `predict()` print must follow from the CDFs that those draws vouch for. `log_evidence`
     must match bridge sampling, `loo()` must match PSIS, and any "evidence" values must maximise the evidence.
     The arguments are those of `sample`.
@@ -104,7 +106,7 @@ def reconcile(
     try:
         route = problem.posterior()
     except ConvergenceError as error:
-        if not isinstance(problem, CurveProblem):
+        if not isinstance(problem, CurveProblem) or model.has_noise_shape:
             raise
         route, notes = problem.posterior(correct=False), [str(error)]
     posterior, chosen = Posterior(problem.origin, route), route.model.printed_evidence_names
@@ -124,5 +126,5 @@ def reconcile(
         notes.append(f"The PyMC side is conditioned on the values that maximise the evidence: {values}.")
     notes.append(f"NUTS: {run.sampled.diagnostics}.")
     report = conclude(posterior, named, comparisons, run.sampled.diagnostics.problems, notes)
-    report.sampled = Posterior(problem.origin, run.sampled)
+    report.sampled = Posterior(replace(problem.origin, notes=[*problem.origin.notes, *run.notes]), run.sampled)
     return report

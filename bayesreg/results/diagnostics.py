@@ -52,3 +52,11 @@ def diagnose(values: np.ndarray, names: Sequence[str], divergences: int = 0) -> 
         )
     ess = np.nan_to_num(np.minimum(bulk, tail))
     return Diagnostics(float(r_hat.max()), names[r_hat.argmax()], float(ess.min()), names[ess.argmin()], divergences)
+
+
+def effective_draws(series: np.ndarray) -> np.ndarray:
+    """For the mean of each of several series of shape (chain, draw). None counts for more than independent draws."""
+    from arviz_stats.base import array_stats
+
+    with np.errstate(all="ignore"):
+        return np.clip(np.nan_to_num(array_stats.ess(series, method="mean"), nan=np.inf), 1, series[0].size)

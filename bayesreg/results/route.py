@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bayesreg.data.rows import Rows
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, listing
 from bayesreg.model.layout import Layout
 
 
@@ -73,6 +73,11 @@ class Route:
         raise InputError(f"A posterior from {self.method} has no log evidence. Use br.fit, or compare by loo().")
 
     def require_proper_priors(self) -> None:
+        if self.model.weak_priors:
+            raise InputError(
+                f"The priors of {listing(self.model.weak_priors)} were chosen from the data, so a log evidence would "
+                "count the data twice. Give your own proper priors, or compare by loo()."
+            )
         if improper := self.model.improper_priors:
             raise InputError(
                 f"The log evidence is not defined under an improper prior: {'; '.join(improper)}. "

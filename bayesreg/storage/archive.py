@@ -14,7 +14,7 @@ from bayesreg.errors import InputError
 from bayesreg.storage.atomic import replacing
 
 FORMAT = "bayesreg posterior"
-VERSION = 2
+VERSION = 3
 _INDEX = "posterior.json"
 
 

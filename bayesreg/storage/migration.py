@@ -34,5 +34,18 @@ def _from_1(old: dict[str, Any]) -> dict[str, Any]:
     return old | {"version": 2, "summary": summary, "route": route, "column_units": column_units}
 
 
+def _from_2(old: dict[str, Any]) -> dict[str, Any]:
+    """Weighted draws did not keep their error."""
+    route = old["route"]
+    if route["type"] == "importance":
+        error = float(np.linalg.norm(route["weights"]))
+        note = f"Approximate: Laplace's posterior, corrected by importance sampling ({error**-2:,.0f} effective draws)."
+        route = route | {"error": error, "notes": [note]}
+    return old | {"version": 3, "route": route}
+
+
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
-    return _from_1(content) if content["version"] == 1 else content
+    for version, migrate in enumerate((_from_1, _from_2), 1):
+        if content["version"] == version:
+            content = migrate(content)
+    return content

@@ -7,17 +7,24 @@ from bayesreg.data.arrays import ArrayBasis
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.dataset import Basis, Model
 from bayesreg.model.linear import Linear
-from bayesreg.model.noise import AR1, RowValues
+from bayesreg.model.noise import AR1, Proportional, RowValues
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.priors import PRIORS, Prior
 
 
+def prior_to_json(prior: Prior) -> dict[str, Any]:
+    return {"prior": type(prior).__name__, **{key: _encode(item) for key, item in prior.arguments.items()}}
+
+
+def prior_from_json(content: dict[str, Any]) -> Prior:
+    return PRIORS[content["prior"]](**{key: _decode(item) for key, item in content.items() if key != "prior"})
+
+
 def _encode(value: Any) -> Any:
     if isinstance(value, Prior):
-        return {
-            "prior": type(value).__name__,
-            **{key: _encode(item) for key, item in value.arguments.items()},
-        }
+        return prior_to_json(value)
+    if isinstance(value, Proportional):
+        return {"Proportional": []}
     if isinstance(value, AR1):
         return {"AR1": [value.time, value.by]}
     if isinstance(value, dict):
@@ -32,7 +39,9 @@ def _decode(value: Any) -> Any:
     if "AR1" in value:
         return AR1(*value["AR1"])
     if "prior" in value:
-        return PRIORS[value["prior"]](**{key: _decode(item) for key, item in value.items() if key != "prior"})
+        return prior_from_json(value)
+    if "Proportional" in value:
+        return Proportional()
     return {tuple(key) if isinstance(key, list) else key: _decode(item) for key, item in value["items"]}
 
 

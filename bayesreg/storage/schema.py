@@ -68,6 +68,7 @@ class SavedFormulaBasis(TypedDict):
     noise_is_expression: NotRequired[bool]
     sigma_formula: NotRequired[str | None]
     series: NotRequired[list[str] | None]
+    per: NotRequired[list[str]]
 
 
 class SavedArrayBasis(TypedDict):
@@ -140,6 +141,8 @@ class SavedImportance(TypedDict):
     weights: np.ndarray
     log_normaliser: float
     df: float
+    error: float
+    notes: list[str]
 
 
 class SavedNuts(TypedDict):
@@ -156,6 +159,9 @@ class SavedFit(TypedDict):
     column_units: list[SavedUnits]
     noise_units: NotRequired[SavedNoiseUnits | None]
     time_units: NotRequired[SavedTimeUnits | None]
+    response_size: NotRequired[float]
+    weak_priors: NotRequired[dict[str, dict[str, Any]]]
+    notes: NotRequired[list[str]]
     last_rows: NotRequired[SavedLastRows | None]
     digest: NotRequired[list[float]]
     set_aside: NotRequired[list[str]]

@@ -4,14 +4,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pytensor
+import pymc as pm
 import pytensor.tensor as pt
 
 from bayesreg.data.rows import Rows
 from bayesreg.model.expression import evaluate
 from bayesreg.model.functions import NUMPY
 from bayesreg.model.layout import CurveLayout
-from bayesreg.optimise.least_squares import Residuals, solve
+from bayesreg.model.noise import RHO
+from bayesreg.results.regions import Region
 from bayesreg.results.route import Mode, blocks
 from bayesreg.results.variables import variables
 from bayesreg.twin.compiled import Compiled
@@ -28,22 +29,6 @@ def _is_compiled(model: CurveLayout, rows: Rows) -> bool:
     return len(rows) > _FEW_ROWS or must_be_compiled(model.tree)
 
 
-def _least_squares(model: CurveLayout, rows: Rows, start: np.ndarray) -> np.ndarray:
-    """The least-squares fit by PyTensor's derivatives: a general optimiser alone is easily lost."""
-    theta = pt.dvector("theta")
-    # With a copy of each parameter for each row, one gradient of the sum holds the whole Jacobian.
-    copies = theta[:, None] + np.zeros(len(rows))
-    values = {name: copies[at] for at, name in enumerate(model.parameters)}
-    values |= {name: pytensor.shared(column) for name, column in zip(model.inputs, rows.X.T)}
-    errors = evaluate(model.tree, values, curve_functions(model.tree, rows)) - pytensor.shared(rows.y)
-    if rows.weights is not None:
-        errors *= pytensor.shared(np.sqrt(rows.weights))
-    mode = "NUMBA" if _is_compiled(model, rows) else "FAST_COMPILE"
-    slopes = pytensor.function([theta], [errors, pytensor.grad(errors.sum(), copies)], mode=mode)
-    solution = solve(Residuals(lambda x: slopes(x)[0], slopes, *np.array(model.bounds).T), start)
-    return solution.x if solution.is_regular else start
-
-
 def _rss(model: CurveLayout, rows: Rows, theta: np.ndarray) -> float:
     with np.errstate(all="ignore"):
         errors = evaluate(model.tree, dict(zip(model.inputs, rows.X.T)) | dict(zip(model.parameters, theta))) - rows.y
@@ -54,7 +39,7 @@ def _change_of_variables(model: CurveLayout, rows: Rows, written: Written) -> tu
     built = written.model
     own = {name: built[variable.name] for name, variable in zip(model.parameters, variables(model))}
     inputs, y = written.inputs, built["y observed"]
-    precision = pt.ones_like(y) / built["y"].owner.op.dist_params(built["y"].owner)[1] ** 2
+    precision = pt.ones_like(y) / written.noise.sd**2
     found, log_jacobian = separated(pt, curve_functions(model.tree, rows), model, own | inputs, y, precision)
     *values, log_jacobian = built.replace_rvs_by_values([*found.values(), log_jacobian])
     return {built.rvs_to_values[own[name]]: value for name, value in zip(found, values)}, log_jacobian
@@ -71,22 +56,37 @@ def _from_offsets(model: CurveLayout, rows: Rows, draws: np.ndarray) -> None:
             draws[part, model.parameters.index(name)] = value
 
 
+def _add_walls(model: CurveLayout, built: pm.Model, region: Region) -> None:
+    theta = pt.stack([built[variable.name] for variable in variables(model)[: len(model.names)]])
+    with built:
+        logits = (pm.Data("normals of walls", region.normals) * theta).sum(axis=1) + pm.Data("walls", region.offsets)
+        pm.Potential("share in the region", -pt.softplus(pt.logsumexp(-logits)))
+
+
+def _bounds(model: CurveLayout) -> np.ndarray:
+    """A row for each parameter, with those of the noise."""
+    of_noise = dict.fromkeys(model.scales, (0.0, np.inf)) | ({RHO: model.serial.bounds} if model.serial else {})
+    return np.array([*model.bounds, *(of_noise.get(name, (-np.inf, np.inf)) for name in model.printed_theta_names)])
+
+
 def curve_target(
-    description: Description, model: CurveLayout, theta: np.ndarray, for_sampling: bool, is_bent: bool = False
+    description: Description, model: CurveLayout, region: Region, for_sampling: bool, is_bent: bool = False
 ) -> Target:
-    """The density near `theta`, which settles which mode is meant. `is_bent` says that it is far from normal."""
+    """The density of one mode's region. `is_bent` says that it is far from normal."""
     written, rows = write_model(description), description.rows
     built = written.model
-    offsets = model.linear_parameters[:MOST_SEPARATED] * is_bent
+    if len(region.offsets):
+        _add_walls(model, built, region)
+    offsets = model.linear_parameters[:MOST_SEPARATED] if is_bent and not model.has_noise_shape else []
     change = _change_of_variables(model, rows, written) if offsets else None
     compiled = Compiled(built, for_sampling, for_sampling or _is_compiled(model, rows), change)
     data = {variable.name: variable.get_value() for variable in built.data_vars}
-    # The readable model declares σ first, and a fit lists it last.
+    # The readable model declares the noise first, and a fit lists it last.
     names = [variable.name for variable in variables(model)]
     order = [names.index(variable.name) for variable in built.free_RVs]
-    lower, upper = np.array([*model.bounds, (0, np.inf)])[order].T
+    lower, upper = _bounds(model)[order].T
     with np.errstate(all="ignore"):
-        natural = np.append(theta, np.sqrt(_rss(model, rows, theta) / len(rows)))
+        natural = region.mode.copy()
         natural[offsets] = 0
         natural = natural[order]
         width, boxed, positive = upper - lower, np.isfinite(upper), np.isfinite(lower) & np.isinf(upper)
@@ -94,7 +94,7 @@ def curve_target(
         centre = np.where(
             boxed,
             np.log(share / (1 - share)),
-            np.where(positive, np.log(np.maximum(natural, 1e-12)), natural),
+            np.where(positive, np.log(np.where(natural > 0, natural, 1e-12)), natural),
         )
         root = np.diag(np.where(boxed | positive | (centre == 0), 1e-2, 1e-2 * np.abs(centre)))
         centre, root = whitened_at_peak(partial(compiled.bind, data), centre, root, boxed | positive, rounds=3)
@@ -111,7 +111,8 @@ def curve_target(
     return Target(compiled.bind(data, centre, root), len(centre), parameters, np.linalg.slogdet(root)[1])
 
 
-def curve_mode(description: Description, model: CurveLayout, start: np.ndarray, is_near: bool) -> Mode:
-    theta = start if is_near else _least_squares(model, description.rows, start)
-    values = maximise(curve_target(description, model, theta, for_sampling=False))
+def curve_mode(description: Description, model: CurveLayout, near: np.ndarray) -> Mode:
+    """`near` holds every parameter."""
+    region = Region(near, np.empty((0, len(model.names))), np.empty(0))
+    values = maximise(curve_target(description, model, region, for_sampling=False))
     return Mode(model, values, _rss(model, description.rows, values))

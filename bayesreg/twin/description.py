@@ -10,6 +10,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.model.groups import Covariance, GroupDesign, Level
 from bayesreg.model.linear import Linear
 from bayesreg.model.noise import LOG_SIGMA, slope_name
+from bayesreg.model.priors import Prior
 from bayesreg.results.variables import Variable
 
 
@@ -31,7 +32,10 @@ def intercept_at(centres: np.ndarray) -> np.ndarray:
 
 
 class Description(NamedTuple):
-    """`variables` and `levels` supply only names, and `chosen` holds the value of each "evidence" member of θ."""
+    """`variables` and `levels` supply only names, and `chosen` holds the value of each "evidence" member of θ.
+
+    A curve's `weak_priors` go by printed name.
+    """
 
     model: Model
     basis: Basis
@@ -39,6 +43,7 @@ class Description(NamedTuple):
     variables: list[Variable]
     levels: Mapping[str, Sequence[Level]]
     chosen: Mapping[str, float]
+    weak_priors: Mapping[str, Prior] = {}
 
     def centres(self, design: GroupDesign, covariance: Covariance) -> np.ndarray:
         """Where the columns of a covariance are measured from, for its priors."""
@@ -50,7 +55,7 @@ class Description(NamedTuple):
     def _moved(self, values: Mapping[str, float | np.ndarray], sign: int) -> dict[str, float | np.ndarray]:
         moved = dict(values)
         columns, (old, new) = self.rows.noise_columns, (LOG_SIGMA, "sigma")[::sign]
-        if columns is not None and isinstance(self.model, Linear) and old in values:
+        if columns is not None and old in values:
             means = zip(self.basis.noise_columns, columns.mean(axis=0)) if self.model.centres_noise else ()
             rise = sum(values[slope_name(label)] * mean for label, mean in means)
             moved[new] = np.exp(moved.pop(old) + rise) if sign > 0 else np.log(moved.pop(old)) - rise

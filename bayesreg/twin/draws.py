@@ -147,8 +147,12 @@ class Sampled(Route):
         for part in blocks(len(rows), len(self.flat)):
             piece, observation = rows.take(part), None
             carried, still_open = noise_draws.carried_over(self.model, piece, self.flat, self._function)
-            mu, unseen = self._function(piece) + carried, np.sqrt(self._unseen_variances(piece))
+            trend, unseen = self._function(piece), np.sqrt(self._unseen_variances(piece))
+            mu = trend + carried
             if weights is not None:
-                sds = still_open * noise_draws.noise_sds(self.model, piece, self.flat, weights[part])
+                # Where the noise follows the mean, it follows what is unseen of that too.
+                sds = still_open * noise_draws.noise_sds(
+                    self.model, piece, self.flat, weights[part], np.hypot(trend, unseen)
+                )
                 observation = Empirical(mu, np.hypot(unseen, sds))
             yield Empirical(mu, unseen if unseen.any() else None), observation

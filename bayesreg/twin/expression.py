@@ -8,7 +8,33 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesreg.model.functions import NUMPY
+from bayesreg.model.functions import BY_LEVEL, NUMPY
+
+_VOIGT_TERMS = 40
+
+
+def _voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
+    """By Weideman's (1994) rational series for the Faddeeva function w(z), in polar form. It is good to 1e-14.
+
+    w(z) = 2·Σ aₙZⁿ/(L − iz)² + 1/(√π·(L − iz)), where Z = (L + iz)/(L − iz).
+    """
+    size, L = 2 * _VOIGT_TERMS, math.sqrt(_VOIGT_TERMS / math.sqrt(2))
+    angles, powers = np.arange(1 - size, size) * np.pi / size, np.arange(_VOIGT_TERMS, dtype=float)
+    t = L * np.tan(angles / 2)
+    series = np.cos(np.outer(powers + 1, angles)) @ (np.exp(-(t**2)) * (L**2 + t**2)) / (2 * size)
+    real, imaginary = x / sigma / np.sqrt(2), gamma / sigma / np.sqrt(2)
+    below, turn = (L + imaginary) ** 2 + real**2, pt.arctan2(real, L + imaginary)
+    log_size = pt.log(((L - imaginary) ** 2 + real**2 + 1e-300) / below) / 2
+    angle = pt.arctan2(real, L - imaginary) + turn
+    terms = pt.exp(powers * log_size[..., None]) * pt.cos(powers * angle[..., None] + 2 * turn[..., None])
+    w = (2 * (terms * series).sum(axis=-1) + (L + imaginary) / np.sqrt(np.pi)) / below
+    return pt.switch((sigma > 0) & (gamma >= 0), w / sigma / np.sqrt(2 * np.pi), np.nan)
+
+
+def _sinc(a: Any) -> Any:
+    angle = np.float64(np.pi) * pt.switch(pt.eq(a, 0), 1e-20, a)
+    return pt.sin(angle) / angle
+
 
 _RENAMED: dict[str, Callable[..., Any]] = {
     **{"subtract": pt.sub, "multiply": pt.mul, "divide": pt.true_div, "negative": pt.neg, "power": pt.pow},
@@ -20,6 +46,11 @@ _RENAMED: dict[str, Callable[..., Any]] = {
     "exp10": lambda a: pt.exp(a * math.log(10)),
     "cbrt": lambda a: pt.sign(a) * pt.abs(a) ** (1 / 3),
     "logit": lambda a: pt.log(a) - pt.log1p(-a),
+    **{"sinc": _sinc, "voigt_profile": _voigt_profile, "hypot": lambda a, b: pt.sqrt(a * a + b * b)},
+    **{"deg2rad": lambda a: a * np.float64(np.pi / 180), "rad2deg": lambda a: a * np.float64(180 / np.pi)},
+    "heaviside": lambda a, b: pt.switch(pt.eq(a, 0), b, pt.gt(a, 0).astype("float64")),
+    "clip": lambda a, b, c: pt.minimum(pt.maximum(a, b), c),
+    BY_LEVEL: lambda code, *values: sum(pt.eq(code, at) * value for at, value in enumerate(values)),
 }
 
 

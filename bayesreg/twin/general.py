@@ -16,7 +16,7 @@ from pytensor.tensor import TensorVariable
 from scipy import linalg
 
 from bayesreg.model.layout import LinearLayout
-from bayesreg.model.noise import LOG_SIGMA, RHO
+from bayesreg.model.noise import CV, LOG_SIGMA, RHO
 from bayesreg.results.route import Mode
 from bayesreg.results.variables import variable_name
 from bayesreg.twin.compiled import Gradient
@@ -88,6 +88,7 @@ class General:
             np.log(rows.weights).mean() / 2 if self.shaped and rows.weights is not None else 0
         )
         of_shape = {variable_name(name, ()): 0.0 for name in self.model.noise_shape}
+        of_shape[CV] = np.log(spread / np.sqrt(np.mean(rows.y**2)))
         of_smooths = {variable_name(own.sd_name, ()): np.log(10 * spread / own.unit) for own in self.model.smooths}
         for is_orthogonal in (False, True):
             guesses = {"coef": coef, "sigma": log_sigma, LOG_SIGMA: log_sigma, **of_shape, **of_smooths}
@@ -126,7 +127,7 @@ class General:
             rho = built.rvs_to_transforms[built[RHO]].backward(pieces[RHO], *built[RHO].owner.inputs)
             rise += pt.log1p(-(rho**2)) / 2
         return pieces | values | {
-            name: pieces[name] - rise for name in pieces.keys() & {"sigma", LOG_SIGMA}
+            name: pieces[name] - rise for name in pieces.keys() & {"sigma", LOG_SIGMA, CV}
         }, log_jacobian
 
     def _compile(self) -> pytensor.compile.Function:

@@ -6,16 +6,19 @@ import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.model.layout import Layout
-from bayesreg.model.noise import LOG_SIGMA, RHO
+from bayesreg.model.noise import CV, LOG_SIGMA, RHO
 from bayesreg.twin.series import adjacent, correlation, steps_between
 
 # The regression function at some rows, under each draw.
 type Function = Callable[[Rows], np.ndarray]
 
 
-def noise_sds(model: Layout, rows: Rows, draws: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+def noise_sds(model: Layout, rows: Rows, draws: np.ndarray, weights: np.ndarray | None, mu: np.ndarray) -> np.ndarray:
+    """`mu` is the regression function at those rows."""
     theta = model.printed_theta(draws)
-    if model.noise_formula and rows.noise_columns is not None:
+    if model.is_proportional:
+        sds = np.hypot(theta["sigma"], theta[CV] * mu)
+    elif model.noise_formula and rows.noise_columns is not None:
         slopes = np.reshape([theta[name] for name in model.noise_formula.slopes], (-1, len(draws)))
         sds = np.exp(theta[LOG_SIGMA] + rows.noise_columns @ slopes)
     else:
@@ -23,8 +26,11 @@ def noise_sds(model: Layout, rows: Rows, draws: np.ndarray, weights: np.ndarray 
     return sds if weights is None else sds / np.sqrt(weights)[:, None]
 
 
-def _standard_errors(model: Layout, rows: Rows, draws: np.ndarray, function: Function) -> np.ndarray:
-    return (rows.y[:, None] - function(rows)) / noise_sds(model, rows, draws, rows.weights)
+def _standard_errors(model: Layout, rows: Rows, draws: np.ndarray, function: Function) -> tuple[np.ndarray, np.ndarray]:
+    """The errors over their sds, and those sds."""
+    mu = function(rows)
+    sds = noise_sds(model, rows, draws, rows.weights, mu)
+    return (rows.y[:, None] - mu) / sds, sds
 
 
 def carried_over(model: Layout, rows: Rows, draws: np.ndarray, function: Function) -> tuple[np.ndarray, np.ndarray]:
@@ -32,20 +38,21 @@ def carried_over(model: Layout, rows: Rows, draws: np.ndarray, function: Functio
     if not rows.preceding:
         return np.zeros((len(rows), 1)), np.ones((len(rows), 1))
     last, shares = rows.preceding.rows, correlation(model.printed_theta(draws)[RHO], rows.preceding.steps)
-    sds = noise_sds(model, rows, draws, rows.weights_or(last.weights))
-    return shares * sds * _standard_errors(model, last, draws, function), np.sqrt(1 - shares**2)
+    sds = noise_sds(model, rows, draws, rows.weights_or(last.weights), function(rows))
+    return shares * sds * _standard_errors(model, last, draws, function)[0], np.sqrt(1 - shares**2)
 
 
 def log_likelihood(
     model: Layout, rows: Rows, chosen: np.ndarray | slice, draws: np.ndarray, function: Function
 ) -> np.ndarray:
     """log p(yᵢ | the draw, the other rows), for the `chosen` ones of the fitted rows."""
-    own = rows.take(chosen)
-    errors, sds = _standard_errors(model, own, draws, function), noise_sds(model, own, draws, own.weights)
+    errors, sds = _standard_errors(model, rows.take(chosen), draws, function)
     if model.serial and rows.series:
         rho, sides = model.printed_theta(draws)[RHO], [adjacent(rows.series, side) for side in (-1, 1)]
         a, b = (correlation(rho, steps_between(side.gaps[chosen], model.serial.step)) for side in sides)
-        before, after = (_standard_errors(model, rows.take(side.positions[chosen]), draws, function) for side in sides)
+        before, after = (
+            _standard_errors(model, rows.take(side.positions[chosen]), draws, function)[0] for side in sides
+        )
         # The bridge of an Ornstein-Uhlenbeck process between its two neighbours.
         across = 1 - (a * b) ** 2
         spread = np.sqrt((1 - a**2) * (1 - b**2) / across)
@@ -53,7 +60,7 @@ def log_likelihood(
     return -(errors**2) / 2 - np.log(np.sqrt(2 * np.pi) * sds)
 
 
-def new_errors(model: Layout, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def new_errors(model: Layout, rows: Rows, draws: np.ndarray, mu: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Joint draws. For a forecast, they are of the part that the last residual leaves open."""
     errors = rng.standard_normal((len(draws), len(rows))).T
     if model.serial and rows.series:
@@ -66,4 +73,4 @@ def new_errors(model: Layout, rows: Rows, draws: np.ndarray, rng: np.random.Gene
         for row in np.argsort(times, kind="stable"):
             if gaps[row] < np.inf:
                 errors[row] += shares[row] * errors[positions[row]]
-    return errors * noise_sds(model, rows, draws, rows.weights)
+    return errors * noise_sds(model, rows, draws, rows.weights, mu)

@@ -1,5 +1,6 @@
 """Runs nutpie's NUTS on a target, and checks the chains, which nutpie does not."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from bayesreg.errors import ConvergenceError
 from bayesreg.model.layout import Layout
 from bayesreg.results.diagnostics import diagnose
 from bayesreg.threads import one_blas_thread
+from bayesreg.twin.bridge import Bridged
 from bayesreg.twin.draws import Sampled
 from bayesreg.twin.native import Native
 from bayesreg.twin.target import Target
@@ -24,10 +26,15 @@ _SETTINGS = ((200, 0.8), (400, 0.9), (1000, 0.99), (2000, 0.999))
 
 
 class Run(NamedTuple):
-    """The draws of the parameters, and the target's `points` that they come from, of shape (chain, draw, size)."""
+    """The draws of the parameters, and the target's `points` that they come from, of shape (chain, draw, size).
+
+    Draws that are mixed from several modes have their integral `bridged` already, and `notes` on the modes.
+    """
 
     sampled: Sampled
     points: np.ndarray
+    bridged: Bridged | None = None
+    notes: Sequence[str] = ()
 
 
 def _is_usable(target: Target, t: np.ndarray) -> bool:

@@ -13,10 +13,14 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.rows import Rows
 from bayesreg.model.expression import Node, evaluate, walk
+from bayesreg.model.formula import level_factor, right_side
+from bayesreg.model.groups import level_text
 from bayesreg.model.linear import Linear
-from bayesreg.model.nonlinear import Nonlinear, right_side
+from bayesreg.model.nonlinear import Nonlinear
+from bayesreg.model.priors import Flat
 from bayesreg.results.variables import effect_variables, variable_name
 from bayesreg.twin.description import Description
 from bayesreg.twin.expression import FUNCTIONS, GUARDED_FUNCTIONS
@@ -53,16 +57,32 @@ def _linear_mean(writer: Writer, model: Linear, sigma: Tensor) -> tuple[TensorVa
 
 
 def _curve(writer: Writer, model: Nonlinear, inputs: dict[str, TensorVariable]) -> TensorVariable:
+    basis, named = writer.basis, iter(writer.description.variables)
+    assert isinstance(basis, FormulaBasis)
+
+    def declared(name: str, level: str | None = None) -> TensorVariable:
+        printed = name if level is None else f"{name}[{level}]"
+        weak = {key.strip("`"): prior for key, prior in writer.description.weak_priors.items()}.get(printed)
+        if weak:
+            # As data, its numbers let a compiled curve be reused.
+            return random_variable(next(named).name, weak, pm.Data, **writer.options)
+        return random_variable(next(named).name, model.given_prior(name, level) or Flat(), **writer.options)
+
     values: dict[str, Any] = {**model.fixed, **inputs}
-    for name, variable in zip(model.parameters, writer.description.variables):
-        values[name] = random_variable(variable.name, model.prior(name), **writer.options)
-    tree = right_side(model.formula_for(list(writer.basis.columns)))
+    for name in model.parameters:
+        if name in model.per:
+            codes = level_factor(model.per[name]).label
+            each = pt.stack([declared(name, level_text(level)) for level in basis.levels[codes]])
+            values[name] = each[inputs[codes].astype("int64")]
+        else:
+            values[name] = declared(name)
+    tree = right_side(basis.text)
     return evaluate(tree, values, curve_functions(tree, writer.rows))
 
 
 def curve_functions(tree: Node, rows: Rows) -> dict[str, Any]:
     """Guards slow the gradient, so they are used only where a zero or an unused branch can poison it."""
-    at_risk = not rows.X.all() or any(node.op in ("where", "maximum", "minimum") for node in walk(tree))
+    at_risk = not rows.X.all() or any(node.op in ("where", "maximum", "minimum", "clip") for node in walk(tree))
     return GUARDED_FUNCTIONS if at_risk else FUNCTIONS
 
 

@@ -1,116 +1,161 @@
-"""Coordinates in which a curve's posterior is nearly round, for importance sampling.
+"""Coordinates in which one basin of a curve's posterior is nearly round.
 
-A bound that is felt is removed by a log or a logit, and σ is measured against √RSS. A parameter that enters
-linearly is measured from its normal posterior given the rest, which straightens the usual banana.
+The parameters that enter linearly have none: given the rest they are normal, and the closed form integrates them out.
+A bound is removed by a log or a logit, and σ is measured against the spread of the residuals.
 """
 
-import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from bayesreg.direct.curve.density import CurveFit
 from bayesreg.direct.curve.modes import CurveMode
-from bayesreg.model.priors import InvGammaVariance, LogNormal, Normal
-from bayesreg.optimise.least_squares import levenberg_marquardt
+from bayesreg.direct.curve.noise import NoiseValues, scale_of
+from bayesreg.direct.curve.survey import Basin
+from bayesreg.direct.integrators.sobol import sobol_points
+from bayesreg.direct.solvers.kernels import solve_lower, solve_transposed
+from bayesreg.model.priors import Normal
 from bayesreg.results.route import blocks
 
-# Far out, where a term vanishes, a flat prior gives its coefficient endless volume at a negligible density.
-_LOCAL_DROP = 40
+# No sd of a log or a logit is taken to be larger than this, at first.
+_WIDEST_LOG = 1.5
+
+
+class _Closed(NamedTuple):
+    """The linear parameters' normal posterior given the rest, with the points on the last axis.
+
+    Its precision is lower·lowerᵀ, and its mean is the mode's value plus lower⁻ᵀ·pull.
+    """
+
+    lower: np.ndarray
+    pull: np.ndarray
+
+
+class _Evaluated(NamedTuple):
+    """`theta` has the mode's linear parameters."""
+
+    theta: np.ndarray
+    noise: NoiseValues
+    linear: _Closed
+    log_density: np.ndarray
+
+
+def _cholesky(matrices: np.ndarray) -> np.ndarray:
+    """On the first two axes, with NaN for one that is not positive definite."""
+    lower = np.zeros(matrices.shape)
+    for at in range(len(matrices)):
+        column = matrices[at:, at] - np.einsum("ikn,kn->in", lower[at:, :at], lower[at, :at])
+        lower[at:, at] = column / np.sqrt(column[0])
+    return lower
 
 
 class Coordinates:
-    """`draws` come from Laplace's posterior."""
+    """The non-linear parameters, whitened at the basin's highest peak, and then the unknown members of the noise."""
 
-    def __init__(self, fit: CurveFit, mode: CurveMode, draws: np.ndarray) -> None:
-        self.fit, self.mode, self.draws, self.size = fit, mode, draws, len(fit.lower)
-        theta, priors = draws[:, : self.size], fit.model.priors
-        felt = ((theta <= fit.lower) | (theta >= fit.upper)).any(axis=0)
-        felt |= [isinstance(prior, LogNormal | InvGammaVariance) for prior in priors]
-        self.logit, self.log = felt & np.isfinite(fit.upper), felt & np.isinf(fit.upper)
-        self.lower, self.width = fit.lower[self.logit], (fit.upper - fit.lower)[self.logit]
-        self.linear = fit.model.linear_parameters
-        self.reach = np.ones(draws.shape[1])
-        self.reach[[at for at, prior in enumerate(priors) if prior.proper and at not in self.linear]] = 8
-        self.mirrors: list[np.ndarray] = []
-        normals = [priors[at] if isinstance(priors[at], Normal) else None for at in self.linear]
-        self.prior_precision = np.array([prior.sd**-2 if prior else 0 for prior in normals])  # type: ignore[attr-defined]
-        self.prior_gap = np.array([getattr(prior, "mu", 0) for prior in normals]) - mode.theta[self.linear]
+    def __init__(self, basin: Basin) -> None:
+        self.basin, self.mode, self.fit = basin, basin.peaks[0], basin.peaks[0].fit
+        model, mode = self.fit.model, self.mode
+        self.linear = model.linear_parameters
+        self.free = [at for at in range(len(mode.theta)) if at not in self.linear]
+        lower, self.upper = self.fit.lower[self.free], self.fit.upper[self.free]
+        self.lower = np.where(basin.is_skewed[self.free] & np.isinf(lower), 0, lower)
+        self.is_logit = np.isfinite(self.upper)
+        self.is_log = np.isfinite(self.lower) & ~self.is_logit
+        normals = [prior if isinstance(prior := model.priors[at], Normal) else None for at in self.linear]
+        self.prior_precision = np.array([own.sd**-2 if own else 0.0 for own in normals])
+        self.prior_gap = np.array([own.mu if own else 0.0 for own in normals]) - mode.theta[self.linear]
+        self.is_sheared = "sigma" in model.theta_names and not model.is_proportional
+        self.centre, self.root = self._unbounded(mode), np.eye(len(self.free))
+        scaled = mode.sigma * mode.root[self.free] / np.exp(self._bounded(self.centre[:, None])[1])
+        if self.free:
+            # The covariance SSᵀ, shrunk as if each log had a normal prior.
+            wide = scaled[self.is_log | self.is_logit] / _WIDEST_LOG
+            shrunk = np.linalg.solve(np.linalg.cholesky(np.eye(len(mode.theta)) + wide.T @ wide), scaled.T)
+            upper = np.linalg.qr(shrunk, mode="r")
+            self.root = upper.T * np.sign(upper.diagonal())
 
-    def guesses(self) -> np.ndarray:
-        """Laplace's draws, reflected into the bounds, in these coordinates."""
-        points = self.draws.copy()
-        theta = points[:, : self.size]
-        theta[:, self.log] = np.log(np.abs(theta[:, self.log]))
-        theta[:, self.logit] = special.logit(np.abs(((theta[:, self.logit] - self.lower) / self.width + 1) % 2 - 1))
-        theta[:, self.linear] = np.random.default_rng(0).standard_normal((len(theta), len(self.linear)))
-        points[:, self.size :] = np.log(points[:, self.size :] / math.sqrt(self.mode.rss + self.fit.rounding))
-        return points
+    def _unbounded(self, mode: CurveMode) -> np.ndarray:
+        """A peak on a bound is moved inside."""
+        margin = np.minimum(mode.sds[self.free], self.upper - self.lower) / 4
+        theta = mode.theta[self.free]
+        theta = np.where(
+            theta <= self.lower, self.lower + margin, np.where(theta >= self.upper, self.upper - margin, theta)
+        )
+        share = (theta - self.lower) / (self.upper - self.lower)
+        return np.where(self.is_logit, special.logit(share), np.where(self.is_log, np.log(theta - self.lower), theta))
 
-    def _cross_products(self, theta: np.ndarray) -> np.ndarray:
-        """At each θ, those of the linear parameters' columns and of the residual."""
+    def _bounded(self, unbounded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Columns of the non-linear parameters, and the log of the slope of each."""
+        theta, log_slopes = unbounded.copy(), np.zeros(unbounded.shape)
+        logs, logits = unbounded[self.is_log], unbounded[self.is_logit]
+        widths = (self.upper - self.lower)[self.is_logit, None]
+        theta[self.is_log], log_slopes[self.is_log] = self.lower[self.is_log, None] + np.exp(logs), logs
+        theta[self.is_logit] = self.lower[self.is_logit, None] + widths * special.expit(logits)
+        log_slopes[self.is_logit] = np.log(widths) + special.log_expit(logits) + special.log_expit(-logits)
+        return theta, log_slopes
+
+    def of(self, mode: CurveMode) -> np.ndarray:
+        noise = self.fit.noise.coordinates_of(mode.noise)
+        if self.is_sheared:
+            noise[0] = 0.0
+        return np.append(np.linalg.solve(self.root, self._unbounded(mode) - self.centre), noise)
+
+    def _cross_products(self, theta: np.ndarray, noise: NoiseValues) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the linear parameters' whitened columns and of the residual, and the whitening's log determinant."""
         fit, size = self.fit, len(self.linear) + 1
-        steps = np.abs(self.mode.theta) + self.mode.sigma * self.mode.unit_sd
-        products = np.empty((len(theta), size, size))
-        for part in blocks(len(theta), size * len(fit.rows)):
-            base = fit.curve.values(theta[part])
-            columns = [
-                (fit.curve.values(theta[part] + np.eye(self.size)[at] * steps) - base) / steps[at] for at in self.linear
-            ]
-            stack = fit.weighted(np.stack([*columns, fit.rows.y - base], axis=1))
-            products[part] = stack @ stack.transpose(0, 2, 1)
-        return products
+        products, log_det = np.empty((len(theta), size, size)), np.empty(len(theta))
+        for part in blocks(len(theta), size * len(fit.rows), 1 << 15):
+            fitted, columns = fit.curve.slopes(theta[part], self.linear)
+            own = {name: values if isinstance(values, float) else values[part, None] for name, values in noise.items()}
+            whitening = fit.noise.whitening(own, fitted[:, None])
+            white = whitening(np.concatenate([columns, fit.rows.y - fitted[:, None]], axis=1))
+            products[part], log_det[part] = white @ white.mT, np.ravel(whitening.log_det)
+        return np.ascontiguousarray(products.transpose(1, 2, 0)), log_det
 
-    def _given_the_rest(self, products: np.ndarray, sigma: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The linear parameters' posterior: its mean's distance from the mode, and a root of its covariance."""
-        scaled = np.nan_to_num(products / sigma[:, None, None] ** 2, posinf=0, neginf=0)
-        precision = scaled[:, :-1, :-1] + np.diag(self.prior_precision)
-        units = np.sqrt(precision.diagonal(axis1=1, axis2=2)) + 1e-150
-        correlation = precision / units[:, :, None] / units[:, None, :] + 1e-12 * np.eye(len(self.linear))
-        root = np.linalg.inv(np.linalg.cholesky(correlation)).transpose(0, 2, 1) / units[:, :, None]
-        pull = scaled[:, :-1, -1] + self.prior_precision * self.prior_gap
-        return np.matvec(root, np.vecmat(pull, root)), root
+    def _closed_form(self, products: np.ndarray, variance: np.ndarray | float) -> tuple[_Closed, np.ndarray]:
+        """With the least sum of squares over the variance, less the priors' at the mode's values."""
+        precision, each = products[:-1, :-1] / variance, np.arange(len(self.linear))
+        precision[each, each] = precision[each, each] * (1 + 1e-14) + self.prior_precision[:, None]
+        lower = _cholesky(precision)
+        pull = solve_lower(lower, products[:-1, -1] / variance + (self.prior_precision * self.prior_gap)[:, None])
+        return _Closed(lower, pull), products[-1, -1] / variance - (pull * pull).sum(axis=0)
 
-    def log_density(self, points: np.ndarray) -> np.ndarray:
-        """The log posterior density of the points. Their parameters are left in `latest`."""
-        fit, values = self.fit, points.copy()
-        theta, logits = values[:, : self.size], points[:, : self.size][:, self.logit]
-        with np.errstate(all="ignore"):
-            jacobian = theta[:, self.log].sum(axis=1)
-            jacobian += (np.log(self.width) + special.log_expit(logits) + special.log_expit(-logits)).sum(axis=1)
-            theta[:, self.log] = np.exp(theta[:, self.log])
-            theta[:, self.logit] = self.lower + self.width * special.expit(logits)
-            theta[:, self.linear] = self.mode.theta[self.linear]
-            products, sigma = self._cross_products(theta), np.full(len(theta), self.mode.sigma)
-            if fit.model.unknown_scales:
-                signed = np.column_stack([self._given_the_rest(products, sigma)[0], -np.ones(len(theta))])
-                least = np.vecdot(signed, np.matvec(products, signed))
-                sigma = values[:, -1] = np.exp(points[:, -1]) * np.sqrt(np.abs(least) + fit.rounding)
-                jacobian += np.log(sigma)
-            mean, root = self._given_the_rest(products, sigma)
-            theta[:, self.linear] += mean + np.matvec(root, points[:, self.linear])
-            height = np.nan_to_num(fit.log_joint(theta, sigma) + jacobian, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-            density = height + np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1)
-            is_local = height > height.max() - _LOCAL_DROP - 2 * self.size
-            density = np.where(is_local & (density < np.inf), density, -np.inf)
-            density[self._in_a_mirror(theta, density)] = -np.inf
-        self.latest = values
-        return density
+    def _evaluate(self, points: np.ndarray) -> _Evaluated:
+        fit, size, mode = self.fit, len(self.free), self.mode
+        own, log_slopes = self._bounded(self.centre[:, None] + self.root @ points[:size])
+        theta = np.tile(mode.theta, (points.shape[1], 1))
+        theta[:, self.free] = own.T
+        noise, log_jacobian = fit.noise.at(list(points[size:]))
+        products, log_det = self._cross_products(theta, noise)
+        if self.is_sheared:
+            least = self._closed_form(products, mode.sigma**2)[1] + self.prior_precision @ self.prior_gap**2
+            spread = mode.sigma * np.sqrt(np.abs(least) / len(fit.rows) + 1e-2)
+            noise, log_jacobian = fit.noise.at([points[size] + np.log(spread), *points[size + 1 :]])
+        variance = np.square(scale_of(fit.model, noise))
+        linear, squares = self._closed_form(products, variance)
+        total = fit.noise.log_density(noise, squares * variance, log_det) + fit.log_prior(theta)
+        total += len(self.linear) * np.log(2 * np.pi) / 2 - np.log(linear.lower.diagonal()).sum(axis=1)
+        total += log_jacobian + log_slopes.sum(axis=0) + np.log(self.root.diagonal()).sum()
+        limits = self.basin.limits[self.free]
+        is_inside = ((limits[:, :1] <= own) & (own <= limits[:, 1:])).all(axis=0)
+        return _Evaluated(
+            theta, noise, linear, np.where(is_inside, total + self.basin.region.log_share(theta), -np.inf)
+        )
 
-    def _in_a_mirror(self, theta: np.ndarray, density: np.ndarray) -> np.ndarray:
-        """Which points are nearer to another mode with the very same curve, such as one with a sign reversed."""
-        mode, others = self.mode, np.delete(np.arange(self.size), self.linear)
-        unit = (mode.sigma * mode.unit_sd)[others]
-        gaps = (theta - mode.theta)[:, others] / unit
+    def log_density(self, coordinates: Sequence[np.ndarray]) -> np.ndarray:
+        """log p(y, coordinates), times their share in the basin."""
+        points = np.array(coordinates)
+        parts = blocks(points.shape[1], (len(self.linear) + 1) ** 2, 1 << 20)
+        return np.concatenate([self._evaluate(points[:, part]).log_density for part in parts])
 
-        def mirrored() -> np.ndarray:
-            planes = (np.reshape(self.mirrors, (-1, self.size)) - mode.theta)[:, others] / unit
-            return (gaps @ planes.T > (planes**2).sum(axis=1) / 2).any(axis=1)
-
-        far = np.flatnonzero((np.abs(gaps) > 4).any(axis=1) & ~mirrored() & (density > density.max() - 15))
-        for at in far[np.argsort(-density[far])[:4]]:
-            end = levenberg_marquardt(self.fit.residuals(mode.sigma), theta[at], 40).x
-            is_other = (np.abs(end - mode.theta)[others] > 2 * unit).any()
-            if is_other and math.isclose(self.fit.rss(end), mode.rss, rel_tol=1e-7):
-                self.mirrors.append(end)
-        return mirrored()
+    def parameters(self, points: np.ndarray, seed: int) -> np.ndarray:
+        """Rows of printed parameters, one for each column of `points`, with the linear ones drawn given the rest."""
+        # These axes of the Sobol sequence come after any that the points themselves may have used.
+        first, found = len(points) + 2, []
+        normals = special.ndtri(sobol_points(points.shape[1], first + len(self.linear), seed)[:, first:].T)
+        for part in blocks(points.shape[1], (len(self.linear) + 1) ** 2, 1 << 20):
+            theta, noise, linear, _ = self._evaluate(points[:, part])
+            theta[:, self.linear] += solve_transposed(linear.lower, linear.pull + normals[:, part]).T
+            found.append(np.column_stack([theta, *self.fit.noise.printed(noise)]))
+        return np.concatenate(found)

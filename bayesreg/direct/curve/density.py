@@ -1,120 +1,139 @@
 """A non-linear model on its rows: residuals for the optimisers, and the true unnormalised posterior."""
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from bayesreg.data.rows import Rows
+from bayesreg.direct.curve.noise import Noise, NoiseValues
 from bayesreg.direct.curve.tape import Curve, tape_for
-from bayesreg.direct.integrators.lattice import highest_node
-from bayesreg.direct.integrators.peak import climb
-from bayesreg.direct.priors import density, scale_density
+from bayesreg.direct.priors import density
+from bayesreg.direct.terms.noise import with_sigma
 from bayesreg.model import priors
 from bayesreg.model.layout import CurveLayout
-from bayesreg.model.priors import ScalePrior
+from bayesreg.optimise.batch import Separable
 from bayesreg.optimise.least_squares import Residuals
 from bayesreg.results.route import blocks
 
+_FLAT = (priors.Flat, priors.Uniform, priors.HalfFlat)
 
-def curve_at(model: CurveLayout, X: np.ndarray) -> Curve:
-    return Curve(tape_for(model.tree, model.parameters, model.inputs), X)
+
+# The last input of a linear model that is written as a curve. No column's name ends in a space.
+OFFSET = "offset "
+
+
+def input_columns(model: CurveLayout, rows: Rows) -> np.ndarray:
+    if OFFSET not in model.inputs:
+        return rows.X
+    return np.column_stack([rows.X, np.zeros(len(rows)) if rows.offset is None else rows.offset])
+
+
+def curve_at(model: CurveLayout, rows: Rows) -> Curve:
+    return Curve(tape_for(model.tree, model.parameters, model.inputs), input_columns(model, rows))
 
 
 class CurveFit:
+    """Its least squares hold the noise's shape fixed, as `whitening` and `tilt`. At first that is only any weights."""
+
     def __init__(self, model: CurveLayout, rows: Rows) -> None:
         self.model, self.rows = model, rows
-        self.curve = curve_at(model, rows.X)
-        self.roots = None if rows.weights is None else np.sqrt(rows.weights)
+        self.curve, self.noise = curve_at(model, rows), Noise(model, rows)
+        self.whitening = self.noise.plain
+        self.tilt: np.ndarray | None = None
         self.lower, self.upper = np.array(model.bounds).T
         self.is_bounded = any(bounds != (-math.inf, math.inf) for bounds in model.bounds)
         self.densities = [density(prior) for prior in model.priors]
-        flat = priors.Flat | priors.Uniform | priors.HalfFlat
-        self.penalised = [at for at, prior in enumerate(model.priors) if not isinstance(prior, flat)]
+        self.penalised = [at for at, prior in enumerate(model.priors) if not isinstance(prior, _FLAT)]
+
+    def at(self, noise: NoiseValues, fitted: np.ndarray) -> "CurveFit":
+        """The same, with the shape that these values of the noise have for this curve."""
+        if not self.model.has_noise_shape:
+            return self
+        moved = copy.copy(self)
+        vars(moved).pop("rounding", None)
+        moved.whitening, moved.tilt = self.noise.whitening(noise, fitted), self.noise.tilt(noise, fitted)
+        return moved
 
     @cached_property
     def start(self) -> np.ndarray:
         """As given; or typical of the prior; or 1."""
-        guesses = [own.typical if x is None else x for x, own in zip(self.model.start, self.densities)]
+        pairs = zip(self.model.members, self.densities)
+        guesses = [density.typical if own.start is None else own.start for own, density in pairs]
         return np.array([1.0 if guess is None else guess for guess in guesses])
-
-    def weighted(self, values: np.ndarray) -> np.ndarray:
-        return values if self.roots is None else values * self.roots
-
-    def rss(self, theta: np.ndarray) -> Any:
-        """At one θ, or at each row of a matrix of them."""
-        with np.errstate(all="ignore"):
-            if theta.ndim == 1:
-                return float(np.sum(self.weighted(self.curve.values(theta) - self.rows.y) ** 2))
-            gaps = (
-                self.weighted(self.curve.values(theta[part]) - self.rows.y)
-                for part in blocks(len(theta), len(self.rows), 1 << 15)
-            )
-            return np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
-
-    def prior_rows(self, theta: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
-        terms = sigma * np.array([self.densities[at].residual(theta[at]) for at in self.penalised]).reshape(-1, 2)
-        return terms[:, 0], np.eye(len(theta))[:, self.penalised] * terms[:, 1]
-
-    def residuals(self, sigma: float) -> Residuals:
-        """The weighted errors, then the priors' residuals on the same scale."""
-
-        def values(theta: np.ndarray) -> np.ndarray:
-            errors = self.weighted(self.curve.values(theta) - self.rows.y)
-            return np.concatenate([errors, self.prior_rows(theta, sigma)[0]]) if self.penalised else errors
-
-        def slopes(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            fitted, jacobian = self.curve.slopes(theta)
-            errors, jacobian = self.weighted(fitted - self.rows.y), self.weighted(jacobian)
-            if not self.penalised:
-                return errors, jacobian
-            extra = self.prior_rows(theta, sigma)
-            return np.concatenate([errors, extra[0]]), np.concatenate([jacobian, extra[1]], axis=1)
-
-        return Residuals(values, slopes, self.lower, self.upper, self.rounding)
-
-    def best_sigma(self, rss: float) -> float:
-        """The mode of σ given the RSS."""
-        prior, n = self.model.scales["sigma"], len(self.rows)
-        if not isinstance(prior, ScalePrior):
-            return float(prior)
-        if conjugate := scale_density(prior).conjugate:
-            return math.sqrt((rss + 2 * conjugate[1]) / (n + 2 * conjugate[0] + 1))
-        marks = [math.log(max(rss, 1e-300) / n) / 2, math.log(scale_density(prior).typical or 1)]
-
-        def log_density(at: Sequence[np.ndarray]) -> Any:
-            return self.log_noise(rss, at[0])
-
-        start = highest_node(log_density, [(min(marks) - 3, max(marks) + 3)])
-        return math.exp(climb(log_density, start, rounding=1e-14 * n).point[0])
-
-    def log_noise(self, rss: Any, log_sigma: Any) -> Any:
-        """The log likelihood, plus the log prior of σ."""
-        prior, weights = self.model.scales["sigma"], self.rows.weights
-        total = -len(self.rows) * (log_sigma + math.log(2 * math.pi) / 2) - rss * np.exp(-2 * log_sigma) / 2
-        total = total + (0 if weights is None else np.log(weights).sum() / 2)
-        return total + scale_density(prior).log_density_from_log(log_sigma) if isinstance(prior, ScalePrior) else total
-
-    def log_joint(self, theta: np.ndarray, sigma: Any, rss: Any = None) -> np.ndarray:
-        """log p(y, θ, σ) at each row of θ: −∞ outside the bounds, or where the curve is undefined."""
-        with np.errstate(all="ignore"):
-            total = self.log_noise(self.rss(theta) if rss is None else rss, np.log(sigma))
-            total += sum(own.log_density(column) for own, column in zip(self.densities, theta.T))
-        inside = ((self.lower <= theta) & (theta <= self.upper)).all(axis=1)
-        return np.where(inside & (total < np.inf), total, -np.inf)
-
-    def height(self, theta: np.ndarray) -> float:
-        """The log joint density at θ and the best σ for it."""
-        rss = self.rss(theta)
-        if not rss < math.inf:
-            return -math.inf
-        rss = max(rss, self.rounding)
-        return float(self.log_joint(theta[None], self.best_sigma(rss), np.array([rss]))[0])
 
     @cached_property
     def rounding(self) -> float:
-        """An RSS below this is a perfect fit."""
-        y = self.weighted(self.rows.y)
+        """A sum of squares below this is a perfect fit."""
+        y = self.whitening(self.rows.y)
         return 1e-30 * float(y @ y) + 1e-300
+
+    def errors(self, fitted: np.ndarray) -> np.ndarray:
+        errors = self.whitening(fitted - self.rows.y)
+        return errors if self.tilt is None else errors - self.tilt
+
+    def rss(self, fitted: np.ndarray) -> float:
+        """With the weights, and with no regard to the noise's shape."""
+        errors = self.noise.plain(fitted - self.rows.y)
+        return float(errors @ errors)
+
+    def _prior_rows(self, theta: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
+        """The priors' residuals on the scale of the errors, and their slopes."""
+        values = np.empty((*theta.shape[:-1], len(self.penalised)))
+        slopes = np.zeros((*theta.shape, len(self.penalised)))
+        for row, at in enumerate(self.penalised):
+            values[..., row], slopes[..., at, row] = self.densities[at].residual(theta[..., at])
+        return sigma * values, sigma * slopes
+
+    def slopes(
+        self, theta: np.ndarray, sigma: float, wanted: Sequence[int] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The whitened errors and then the priors' residuals, and their Jacobian, at one θ or at each of some rows."""
+        fitted, jacobian = self.curve.slopes(theta, wanted)
+        errors, jacobian = self.errors(fitted), self.whitening(jacobian)
+        if not self.penalised:
+            return errors, jacobian
+        values, slopes = self._prior_rows(theta, sigma)
+        slopes = slopes if wanted is None else slopes[..., list(wanted), :]
+        return np.concatenate([errors, values], axis=-1), np.concatenate([jacobian, slopes], axis=-1)
+
+    def residuals(self, sigma: float) -> Residuals:
+        return Residuals(
+            lambda theta: self.slopes(theta, sigma, ())[0],
+            lambda theta: self.slopes(theta, sigma),
+            self.lower,
+            self.upper,
+            self.rounding,
+        )
+
+    def separable(self, sigma: float) -> Separable:
+        kinds = (*_FLAT, priors.Normal, priors.HalfNormal)
+        linear = self.model.linear_among(at for at, prior in enumerate(self.model.priors) if isinstance(prior, kinds))
+        return Separable(
+            lambda points, wanted: self.slopes(points, sigma, wanted),
+            self.lower,
+            self.upper,
+            linear,
+            len(self.rows),
+            self.rounding,
+        )
+
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """At each row of θ: −∞ outside the bounds."""
+        total = sum(
+            (self.densities[at].log_density(theta[:, at]) for at in range(len(self.lower))), np.zeros(len(theta))
+        )
+        return np.where(((self.lower <= theta) & (theta <= self.upper)).all(axis=1), total, -np.inf)
+
+    def log_joint(self, values: np.ndarray) -> np.ndarray:
+        """log p(y, parameters) at each row of printed parameters: −∞ where the curve is undefined."""
+        theta, total = values[:, : len(self.lower)], np.empty(len(values))
+        with np.errstate(all="ignore"):
+            for part in blocks(len(values), len(self.rows), 1 << 15):
+                printed = {name: own[:, None] for name, own in self.model.printed_theta(values[part]).items()}
+                fitted = self.curve.values(theta[part])[:, None]
+                total[part] = np.ravel(self.noise.log_density_at(with_sigma(self.model, printed), fitted))
+            total += self.log_prior(theta)
+        return np.where(total < np.inf, total, -np.inf)

@@ -1,74 +1,160 @@
-"""Which parameters the data leave free: at the mode, or far from it, where the likelihood levels off."""
+"""Point estimates of a curve, and whether the data determine them."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 
 from bayesreg.direct.curve.density import CurveFit
+from bayesreg.direct.curve.finder import Finder, find_optima
+from bayesreg.direct.curve.modes import (
+    CurveMode,
+    first_sigma,
+    is_convincing,
+    quickly,
+    require_enough_rows,
+    require_start,
+    settle,
+    sturdily,
+)
+from bayesreg.direct.curve.profiles import Profiles, interval_drop, interval_score
 from bayesreg.direct.priors import scale_density
-from bayesreg.errors import InputError, listing
-from bayesreg.optimise.least_squares import Residuals, levenberg_marquardt, scaled_spectrum
+from bayesreg.errors import ConvergenceError, InputError, listing
+from bayesreg.optimise.least_squares import scaled_spectrum
+from bayesreg.optimise.search import POLISHED
 
 
-def undetermined(fit: CurveFit, which: Iterable[int], cause: str) -> InputError:
-    chosen = list(which)
-    example = f"priors={{{fit.model.parameters[chosen[0]]!r}: Normal(…)}}"
-    return InputError(
-        f"{listing(fit.model.parameters[at] for at in chosen)} {'is' if len(chosen) == 1 else 'are'} not "
-        f"determined by the data: {cause}. Give a proper prior, such as {example}, LogNormal(…) or "
-        "Uniform(…), and use fit or find_map; or hold a value with fixed={…}."
+class NoOptimum(InputError):
+    """The best fit is at infinity."""
+
+
+def not_determined(fit: CurveFit, which: Iterable[int], cause: str) -> str:
+    names = [fit.model.parameters[at] for at in which]
+    return (
+        f"{listing(names)} {'is' if len(names) == 1 else 'are'} not determined by the data: {cause}. Give a proper "
+        f"prior, such as priors={{{names[0]!r}: Normal(…)}}, LogNormal(…) or Uniform(…), and use fit or find_map; or "
+        "hold a value with fixed={…}."
     )
 
 
-def require_noise(fit: CurveFit, rss: float) -> None:
+def require_noise(mode: CurveMode) -> None:
     """Refuse a perfect fit, unless the prior keeps σ away from zero."""
-    prior = fit.model.unknown_scales.get("sigma")
-    if prior and rss <= 100 * fit.rounding and scale_density(prior).tail_slopes[0] > -np.inf:
+    fit, prior = mode.fit, mode.fit.model.unknown_scales.get("sigma")
+    is_perfect = mode.rss <= 100 * (1e-30 * fit.rss(0 * fit.rows.y) + 1e-300)
+    if prior and is_perfect and (fit.model.has_noise_shape or scale_density(prior).tail_slopes[0] > -np.inf):
         raise InputError(
             f"The curve can make a perfect fit to these {len(fit.rows)} rows, so under {prior!r} sigma collapses "
             "to zero. Give sigma as a number, or a prior such as InvGammaVariance(2, 1)."
         )
 
 
-def unidentified(fit: CurveFit, jacobian: np.ndarray) -> np.ndarray:
+def _idle(jacobian: np.ndarray) -> set[int]:
     """The parameters that take part in a direction along which the curve does not change."""
     axes, singular = scaled_spectrum(jacobian)
     null = axes[:, singular == 0] * np.maximum(np.linalg.norm(jacobian, axis=1), 1e-150)[:, None]
-    return np.flatnonzero((np.abs(null) > 1e-4 * np.abs(null).max(axis=0)).any(axis=1))
+    return set(np.flatnonzero((np.abs(null) > 1e-4 * np.abs(null).max(axis=0)).any(axis=1)).tolist())
 
 
-def levels_off(fit: CurveFit, theta: np.ndarray, sigma: float, at: int, sd: float, drop: float) -> bool:
-    """Whether the density stays within `drop` of its peak as one parameter goes to infinity, the rest following."""
-    floor, problem = fit.height(theta) - drop, fit.residuals(sigma)
-    for direction, bound in ((1, fit.upper[at]), (-1, fit.lower[at])):
-        if np.isfinite(bound):
-            continue
-        x, previous = theta, theta
-        for distance in min(sd, 10 * abs(theta[at]) or sd) * 2.0 ** np.arange(1, 13):
-            lower, upper = fit.lower.copy(), fit.upper.copy()
-            lower[at] = upper[at] = theta[at] + direction * distance
-            pinned = Residuals(problem.values, problem.slopes, lower, upper)
-            with np.errstate(all="ignore"):
-                guesses = [pinned.inside(guess) for guess in (x, x + 2 * (x - previous), x * x / previous)]
-                previous, x = x, levenberg_marquardt(pinned, max(guesses, key=fit.height), 30).x
-            if not fit.height(x) >= floor:
-                break
-        else:
-            return True
-    return False
+def require_identified(mode: CurveMode) -> None:
+    """Refuse parameters that do nothing wherever they are, and not only far out, and that have no prior."""
+    if mode.is_regular:
+        return
+    fit, finder, rng = mode.fit, Finder(mode.fit), np.random.default_rng(0)
+    points, linear = finder.scatter.draws(48, rng), finder.problem.linear
+    points[:, linear] = rng.lognormal(size=(len(points), len(linear)))
+    found: list[set[int]] = []
+    for point in np.clip(points, fit.lower, fit.upper):
+        jacobian = CurveMode(fit, point, mode.noise, mode.rss).jacobian
+        if np.isfinite(np.vdot(jacobian, jacobian)):
+            found.append(_idle(jacobian))
+            if not found[-1]:
+                return
+    if found:
+        cause = "unidentified, since the curve is the same for other values"
+        raise InputError(not_determined(fit, sorted(sorted(found, key=len)[0]), cause))
 
 
-def runaways(fit: CurveFit, theta: np.ndarray, sigma: float, is_settled: bool) -> list[int]:
-    """The parameters that have grown far from their start, and would fit no worse if they grew on."""
-    grown = np.abs(theta) > 2 * np.abs(fit.start)
-    suspects = [at for at, is_linear in enumerate(fit.curve.tape.is_linear) if grown[at] and not is_linear]
-    doubled, floor = theta * (1 + np.eye(len(theta))), fit.height(theta) - 1e-3
+def _vague(mode: CurveMode) -> list[int]:
+    """The non-linear parameters with no prior whose standard errors may mislead."""
+    fit, sds = mode.fit, mode.sds
     return [
         at
-        for at in suspects
-        if at not in fit.penalised
-        and (
-            fit.height(doubled[at]) >= floor
-            or (not is_settled and levels_off(fit, theta, sigma, at, abs(theta[at]) / 2, 0.1))
-        )
+        for at, is_linear in enumerate(fit.curve.tape.is_linear)
+        if not fit.model.priors[at].proper
+        and not (mode.is_regular and (is_linear or sds[at] < 0.2 * abs(mode.theta[at])))
     ]
+
+
+def require_optimum(mode: CurveMode) -> CurveMode:
+    """Refuse it if the data leave a parameter free, or the search did not finish."""
+    fit = mode.fit
+    if fit.penalised or fit.model.has_noise_shape:
+        require_noise(mode)
+    require_identified(mode)
+    if vague := _vague(mode):
+        profiles = Profiles(mode, vague, reach=0.1)
+        is_settled = mode.converged and mode.is_regular
+        levels = [(own.at, profiles.level(own)) for own in profiles.ladders]
+        if runaway := dict.fromkeys(at for at, level in levels if level < (1e-3 if is_settled else 0.1)):
+            cause = "the fit is as good or better as it grows without limit"
+            raise NoOptimum(f"{not_determined(fit, runaway, cause)} Given none, br.fit chooses a weak one.")
+    if not np.isfinite(mode.jacobian if mode.known_root is None else 0).all():
+        raise ConvergenceError(f"The curve's derivatives are not finite at {mode.theta}. Give bounds, or use br.fit.")
+    if not mode.is_regular:
+        cause = "at the best fit, the curve is the same for other values"
+        raise NoOptimum(
+            f"{not_determined(fit, sorted(_idle(mode.jacobian)), cause)} Given none, br.fit chooses a weak one."
+        )
+    if not mode.converged:
+        raise ConvergenceError(
+            f"The fit did not converge, and ended at {dict(zip(fit.model.parameters, mode.theta.tolist()))}. "
+            "Use br.fit, or give priors."
+        )
+    return mode
+
+
+def local_mode(fit: CurveFit) -> CurveMode:
+    require_start(fit)
+    return settle(fit, fit.start, first_sigma(fit), sturdily)
+
+
+def find_modes(fit: CurveFit, starts: int | None) -> list[CurveMode]:
+    """From the best. With no number of `starts`, there is no search if the user's own start convinces."""
+    if starts == 1:
+        return [require_optimum(local_mode(fit))]
+    require_enough_rows(fit)
+    if starts is None and any(own.start is not None for own in fit.model.members):
+        try:
+            mode = settle(fit, fit.start, first_sigma(fit), quickly)
+            if is_convincing(mode):
+                return [require_optimum(mode)]
+        except (ConvergenceError, NoOptimum):
+            pass  # The fault may be the start's.
+    best, *others = find_optima(fit, max(starts or 0, POLISHED))[1].modes
+    return [require_optimum(best), *(own for own in others if own.converged and own.is_regular)]
+
+
+def residual_sd(mode: CurveMode) -> float:
+    """Of the whitened errors: σ if that is given, and otherwise its estimate on n − p degrees of freedom."""
+    n, spare = len(mode.fit.rows), len(mode.fit.rows) - len(mode.theta)
+    if not mode.fit.model.unknown_scales:
+        return mode.sigma
+    return mode.sigma * math.sqrt(n / spare) if spare else math.nan
+
+
+def standard_errors(mode: CurveMode) -> np.ndarray:
+    """s·√diag((JᵀJ)⁻¹); but infinite where the 95% profile interval has no end."""
+    errors = residual_sd(mode) / mode.sigma * mode.sds
+    if (vague := _vague(mode)) and np.isfinite(errors).all():
+        drop = interval_drop(mode, 0.95)
+        is_open = np.isinf(Profiles(mode, vague, drop).limits(drop)).any(axis=1)
+        errors[vague] = np.where(is_open, np.inf, errors[vague])
+    return errors
+
+
+def profile_intervals(mode: CurveMode, prob: float) -> np.ndarray:
+    """As R's `confint` gives for `nls`, with a row for each parameter. The noise's shape is held at its best."""
+    if not residual_sd(mode) > 0:
+        return np.full((len(mode.theta), 2), math.nan)
+    profiles = Profiles(mode, range(len(mode.theta)), interval_drop(mode, prob))
+    return profiles.exact_limits(profiles.lowest + (interval_score(mode, prob) * residual_sd(mode)) ** 2)

@@ -11,7 +11,9 @@ from scipy import special
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit, curve_at
+from bayesreg.direct.curve.modes import CurveMode
 from bayesreg.direct.curve.weighted import CurveRoute, WeightedDraws
+from bayesreg.direct.integrators.importance import PROMISED_ERROR
 from bayesreg.direct.integrators.sobol import sobol_points
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.priors import density
@@ -21,6 +23,7 @@ from bayesreg.model.layout import CurveLayout, LinearLayout, NormalBlock
 from bayesreg.results.route import Marginals, blocks, cdf_of
 
 _EVEN_DRAWS = 4096
+_FEW_ROWS = 2000
 
 
 def linearise(fit: CurveFit, theta: np.ndarray) -> Summary:
@@ -84,6 +87,7 @@ class Laplace(CurveRoute):
     """`widths` stands a normal of that sd in for a uniform prior, where the data say less than its bounds."""
 
     method = "laplace"
+    model: CurveLayout
     is_confirmed = False
 
     def __init__(self, model: CurveLayout, theta: np.ndarray, summary: Summary, widths: np.ndarray) -> None:
@@ -117,14 +121,16 @@ class Laplace(CurveRoute):
     @cached_property
     def _by_draws(self) -> WeightedDraws:
         values = self.draws(_EVEN_DRAWS, _EvenGenerator(len(self.theta)))
-        return WeightedDraws(self.model, values, np.full(len(values), 1 / len(values)), math.nan, self.linear.df)
+        return WeightedDraws(
+            self.model, values, np.full(len(values), 1 / len(values)), math.nan, self.linear.df, 0.0, []
+        )
 
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
         """From the tangent where the curve is straight across the posterior, and from draws where it bends."""
         probes = self.draws(24, np.random.default_rng(0))[:, : len(self.theta)]
         for part in blocks(len(rows), len(probes)):
             piece = rows.take(part)
-            curve = curve_at(self.model, piece.X)
+            curve = curve_at(self.model, piece)
             with np.errstate(all="ignore"):
                 fitted, jacobian = curve.slopes(self.theta)
                 tangent = (probes - self.theta) @ jacobian
@@ -141,3 +147,23 @@ class Laplace(CurveRoute):
                 Interleaved(straight, *([pair[k] for pair in pairs] for pairs in (first, second))) for k in (0, 1)
             )
             yield mean, None if weights is None else observation
+
+
+def plain_laplace(mode: CurveMode) -> Laplace:
+    """Laplace's posterior, with the `error` that importance weights find in it."""
+    fit, widths = mode.fit, mode.fit.upper - mode.fit.lower
+    widths[mode.sds < 0.1 * widths] = np.inf
+    laplace = Laplace(fit.model, mode.theta, linearise(fit, mode.theta), widths)
+    draws = laplace.linear.draws(2048 if len(fit.rows) < _FEW_ROWS else 256, np.random.default_rng(0))
+    log_ratios = fit.log_joint(draws) - laplace.linear.log_density(draws)
+    # The weights' coefficient of variation bounds the error of any mean, in posterior sds.
+    variation = float(np.std(special.softmax(log_ratios)) * len(draws)) if np.isfinite(log_ratios).all() else math.inf
+    laplace.log_normaliser = float(special.logsumexp(log_ratios) - math.log(len(draws)))
+    if variation <= PROMISED_ERROR:
+        laplace.error, laplace.is_confirmed = variation, True
+        laplace.notes = [
+            f"Approximate: Laplace's posterior, which importance weights confirm to {max(variation, 1e-4):.1g} sd."
+        ]
+    else:
+        laplace.notes = ["Uncorrected: Laplace's approximation is poor here, so these intervals are not reliable."]
+    return laplace

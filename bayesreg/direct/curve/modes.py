@@ -1,47 +1,108 @@
-"""The MLE and the MAP of a non-linear model."""
+"""The mode that one start leads to, by repeating weighted least squares until the noise and the curve agree."""
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.curve.determinacy import levels_off, require_noise, runaways, undetermined, unidentified
+from bayesreg.direct.curve.noise import scale_of
 from bayesreg.errors import ConvergenceError, InputError, locate
-from bayesreg.optimise.least_squares import (
-    Solution,
-    inverse_gram_root,
-    levenberg_marquardt,
-    scattered_starts,
-    solve,
-)
+from bayesreg.optimise.least_squares import Solution, inverse_gram_root, levenberg_marquardt, solve
 from bayesreg.results.route import Mode
 
-# A 95% profile interval holds the values within this much of the peak log likelihood.
-_PROFILE_DROP = 1.92
 _SAMPLE_ROWS = 2000
 
+# From a fit, the sd of its whitened errors and a start, to its least squares.
+type Minimiser = Callable[[CurveFit, float, np.ndarray], Solution]
 
-class CurveMode(NamedTuple):
-    """`unit_sd` is the standard error of each parameter if σ were 1."""
 
+@dataclass(frozen=True)
+class CurveMode:
+    """Parameters, with the best `noise` for them. `fit` has that noise's shape. `known_root` is any that came free."""
+
+    fit: CurveFit
     theta: np.ndarray
-    sigma: float
+    noise: dict[str, float]
     rss: float
-    unit_sd: np.ndarray
+    converged: bool = True
+    known_root: np.ndarray | None = None
 
-    def as_mode(self, fit: CurveFit) -> Mode:
-        return Mode(fit.model, np.append(self.theta, [self.sigma] * len(fit.model.theta_names)), self.rss)
+    @classmethod
+    def at(cls, fit: CurveFit, theta: np.ndarray, converged: bool = True) -> "CurveMode":
+        fitted = fit.curve.values(theta)
+        rss = fit.rss(fitted)
+        noise = fit.noise.best(fitted, rss)
+        return cls(fit.at(noise, fitted), theta, noise, rss, converged)
+
+    @property
+    def sigma(self) -> float:
+        """Of the whitened errors. It is never so small as to drown the priors in rounding."""
+        return max(float(scale_of(self.fit.model, self.noise)), math.sqrt(self.fit.rounding / len(self.fit.rows)))
+
+    @property
+    def values(self) -> np.ndarray:
+        """Every parameter, as printed."""
+        return np.hstack([self.theta, *self.fit.noise.printed(self.noise)])
+
+    @cached_property
+    def height(self) -> float:
+        """The log joint density."""
+        floored = self.noise if self.fit.model.is_proportional else self.noise | {"sigma": self.sigma}
+        return float(self.fit.log_joint(np.hstack([self.theta, *self.fit.noise.printed(floored)])[None])[0])
+
+    @cached_property
+    def jacobian(self) -> np.ndarray:
+        """With a row for each prior. A parameter between two bounds is proper without the data's help."""
+        fit = self.fit
+        boxed = np.isfinite(fit.upper - fit.lower) & [prior.proper for prior in fit.model.priors]
+        return np.hstack(
+            [fit.slopes(self.theta, self.sigma)[1], np.diag(self.sigma / (fit.upper - fit.lower))[:, boxed]]
+        )
+
+    @cached_property
+    def _root(self) -> tuple[np.ndarray, bool]:
+        if self.known_root is not None:
+            return self.known_root, True
+        if not np.isfinite(self.jacobian).all():
+            return np.zeros((len(self.theta), len(self.theta))), False
+        return inverse_gram_root(self.jacobian)
+
+    @property
+    def root(self) -> np.ndarray:
+        """S with SSᵀ = (JᵀJ)⁻¹, which is the covariance if σ were 1."""
+        return self._root[0]
+
+    @property
+    def is_regular(self) -> bool:
+        return self._root[1]
+
+    @property
+    def sds(self) -> np.ndarray:
+        return self.sigma * np.sqrt(np.vecdot(self.root, self.root))
+
+    @property
+    def log_mass(self) -> float:
+        """By Laplace's approximation, up to a constant."""
+        return self.height + np.linalg.slogdet(self.sigma * self.root)[1]
+
+    def as_mode(self) -> Mode:
+        return Mode(self.fit.model, self.values, self.rss)
+
+
+def require_enough_rows(fit: CurveFit) -> None:
+    free = len(fit.lower) - sum(prior.proper for prior in fit.model.priors)
+    if len(fit.rows) < free:
+        raise InputError(f"Too few rows: {len(fit.rows)} cannot determine {free} parameters. Add rows, or priors.")
 
 
 def require_start(fit: CurveFit) -> None:
-    free = len(fit.start) - sum(prior.proper for prior in fit.model.priors)
-    if len(fit.rows) < free:
-        raise InputError(f"Too few rows: {len(fit.rows)} cannot determine {free} parameters. Add rows, or priors.")
-    with np.errstate(all="ignore"):
-        values = fit.curve.values(fit.start)
+    """For a method that cannot search."""
+    require_enough_rows(fit)
+    values = fit.curve.values(fit.start)
     if not np.isfinite(values).all():
         bad = np.flatnonzero(~np.isfinite(values))
         raise InputError(
@@ -50,121 +111,97 @@ def require_start(fit: CurveFit) -> None:
         )
 
 
-def alternate(
-    fit: CurveFit,
-    start: np.ndarray,
-    sigma: float,
-    minimise: Callable[[float, np.ndarray], np.ndarray],
-    tolerance: float,
-) -> None:
-    """Minimise over θ at a given σ, until that σ is also the best for the result. Priors make them interact."""
-    theta = start
-    for _ in range(500):
-        theta = minimise(sigma, theta)
-        if not (fit.penalised and fit.model.unknown_scales):
-            return
-        previous, sigma = sigma, fit.best_sigma(max(fit.rss(theta), fit.rounding))
-        if abs(sigma / previous - 1) < tolerance:
-            return
-    raise ConvergenceError("The mode of sigma did not settle. Give sigma as a number, or use br.sample.")
+def some_rows(fit: CurveFit) -> np.ndarray | slice:
+    """Of long data, a sample."""
+    if len(fit.rows) < 5 * _SAMPLE_ROWS:
+        return slice(None)
+    return np.random.default_rng(0).choice(len(fit.rows), _SAMPLE_ROWS, replace=False)
 
 
-def _first_sigma(fit: CurveFit) -> float:
-    """Small, to let the data speak. A large σ can hold θ in a poorer mode at the prior's peak."""
-    if not (fit.penalised and fit.model.unknown_scales):
-        return fit.best_sigma(1.0)
-    return 1e-3 * float(np.std(fit.weighted(fit.rows.y)) or 1)
+def on_rows(fit: CurveFit, chosen: np.ndarray | slice) -> CurveFit:
+    """For least squares alone: some rows with the weights that they have now, and no priors or serial errors."""
+    rows, roots = fit.rows, fit.whitening.roots
+    weights, offset = (
+        None if roots is None else roots[chosen] ** 2,
+        None if rows.offset is None else rows.offset[chosen],
+    )
+    return CurveFit(fit.model.likelihood_only(), Rows(rows.X[chosen], rows.y[chosen], weights, offset=offset))
 
 
 def _head_start(fit: CurveFit, start: np.ndarray) -> Solution | None:
     """On long data, solve a sample of the rows first. That stands only if all the rows then bear it out."""
-    if len(fit.rows) < 5 * _SAMPLE_ROWS or fit.penalised:
+    if isinstance(chosen := some_rows(fit), slice) or fit.penalised or fit.model.has_noise_shape:
         return None
-    chosen = np.random.default_rng(0).integers(len(fit.rows), size=_SAMPLE_ROWS)
-    rough = solve(CurveFit(fit.model, replace(fit.rows, index=None).take(chosen)).residuals(1.0), start)
+    rough = levenberg_marquardt(on_rows(fit, chosen).residuals(1.0), start, 60)
     if rough.root is None or not rough.converged:
         return None
     sd = np.linalg.norm(rough.root, axis=1) * math.sqrt(rough.cost / _SAMPLE_ROWS)
     if not ((sd < 0.1 * np.abs(rough.x)) | fit.curve.tape.is_linear).all():
         return None
-    with np.errstate(all="ignore"):
-        full = levenberg_marquardt(fit.residuals(1.0), rough.x, 10, damping=1e-12)
+    full = levenberg_marquardt(fit.residuals(1.0), rough.x, 10, damping=1e-12)
     return full if full.converged and full.is_regular and (np.abs(full.x - rough.x) <= 5 * sd).all() else None
 
 
-def _descend_from(fit: CurveFit, start: np.ndarray) -> CurveMode:
-    solutions = []
-
-    def minimise(sigma: float, theta: np.ndarray) -> np.ndarray:
-        solutions.append(_head_start(fit, theta) or solve(fit.residuals(sigma), theta))
-        return solutions[-1].x
-
-    alternate(fit, start, _first_sigma(fit), minimise, 1e-11)
-    theta, rss, converged, root, was_easy = solutions[-1]
-    if converged and was_easy and root is not None and not fit.is_bounded and not fit.penalised:
-        return CurveMode(theta, fit.best_sigma(rss), rss, np.sqrt((root * root).sum(axis=1)))
-    return examine(fit, theta, converged)
+def quickly(fit: CurveFit, sigma: float, start: np.ndarray) -> Solution:
+    """From a start that may be good. If it is not, a search will follow."""
+    return _head_start(fit, start) or levenberg_marquardt(fit.residuals(sigma), start, 60)
 
 
-def examine(fit: CurveFit, theta: np.ndarray, converged: bool = True) -> CurveMode:
-    """The mode at θ, unless the data leave a parameter free or the search did not finish."""
-    with np.errstate(all="ignore"):
-        rss = fit.rss(theta)
-        sigma = fit.best_sigma(rss)
-        jacobian = fit.residuals(max(sigma, 1e-150)).slopes(theta)[1]
-    if fit.penalised:
-        require_noise(fit, rss)
-    if not np.isfinite(jacobian).all():
-        raise ConvergenceError(f"The curve's derivatives are not finite at {theta}. Try another start, or bounds.")
-    # A parameter between two bounds is proper without the data's help.
-    boxed = np.isfinite(fit.upper - fit.lower) & [prior.proper for prior in fit.model.priors]
-    if boxed.any():
-        jacobian = np.hstack([jacobian, np.diag(max(sigma, 1e-150) / (fit.upper - fit.lower))[:, boxed]])
-    root, is_regular = inverse_gram_root(jacobian)
-    if runaway := runaways(fit, theta, sigma, is_settled=converged and is_regular):
-        raise undetermined(fit, runaway, "the fit is as good or better as it grows without limit")
-    if not is_regular:
-        raise undetermined(
-            fit, unidentified(fit, jacobian), "unidentified, since the curve is the same for other values"
-        )
-    if not converged:
-        raise ConvergenceError(
-            f"The fit did not converge, and ended at {dict(zip(fit.model.parameters, theta.tolist()))}. "
-            "Try another start, starts=20, or priors."
-        )
-    return CurveMode(theta, sigma, rss, np.linalg.norm(root, axis=1))
+def sturdily(fit: CurveFit, sigma: float, start: np.ndarray) -> Solution:
+    """From a start that must serve."""
+    return _head_start(fit, start) or solve(fit.residuals(sigma), start)
 
 
-def find_modes(fit: CurveFit, starts: int = 1) -> list[CurveMode]:
-    """The distinct modes that the start, and `starts` − 1 scattered others, lead to. The best is first."""
-    require_start(fit)
-    if starts == 1:
-        return [_descend_from(fit, fit.start)]
-    others = scattered_starts(fit.residuals(1.0), fit.start, starts - 1)
-    origins = [fit.start, *(x for x in others if fit.rss(x) < math.inf)]
-    modes: list[CurveMode] = []
-    failures = []
-    for origin in origins:
-        try:
-            mode = _descend_from(fit, origin)
-        except (InputError, ConvergenceError) as error:
-            failures.append(error)
-            continue
-        near = 1e-3 * mode.sigma * mode.unit_sd + 1e-7 * np.abs(mode.theta)
-        if not any((np.abs(mode.theta - other.theta) <= near).all() for other in modes):
-            modes.append(mode)
-    if not modes:
-        raise failures[0]
-    return sorted(modes, key=lambda mode: -round(fit.height(mode.theta), 6))
+def from_nearby(fit: CurveFit, sigma: float, start: np.ndarray) -> Solution:
+    return levenberg_marquardt(fit.residuals(sigma), start, 40, damping=1e-10)
 
 
-def standard_errors(fit: CurveFit, mode: CurveMode) -> np.ndarray:
-    """s·√diag((JᵀJ)⁻¹); but infinite where the 95% profile interval has no end."""
-    spare = len(fit.rows) - len(mode.theta)
-    sd = mode.sigma if not fit.model.unknown_scales else math.sqrt(mode.rss / spare) if spare else math.nan
-    errors = sd * mode.unit_sd
-    for at, is_linear in enumerate(fit.curve.tape.is_linear):
-        is_vague = not is_linear and errors[at] > 0.2 * abs(mode.theta[at])
-        if is_vague and levels_off(fit, mode.theta, sd, at, errors[at], _PROFILE_DROP):
-            errors[at] = math.inf
-    return errors
+def first_sigma(fit: CurveFit) -> float:
+    """Small, to let the data speak. A large σ can hold θ in a poorer mode at the prior's peak."""
+    if not fit.penalised or not (fit.model.unknown_scales or fit.model.has_noise_shape):
+        return fit.noise.given.get("sigma", 1.0)
+    return 1e-3 * float(np.std(fit.whitening(fit.rows.y)) or 1)
+
+
+def settle(fit: CurveFit, start: np.ndarray, sigma: float, minimise: Minimiser, tolerance: float = 3e-8) -> CurveMode:
+    """Minimise over θ at a given noise, until that noise is also the best for the result.
+
+    It ends when a round moves the curve by less than the `tolerance`, in sds.
+    """
+    found = minimise(fit, sigma, start)
+    if not found.cost < math.inf:
+        raise ConvergenceError(f"The curve or its derivatives are not finite at {start}. Try another start, or bounds.")
+    if not fit.model.has_noise_shape and not fit.penalised:
+        root = None if fit.is_bounded or not found.was_easy else found.root
+        return CurveMode(fit, found.x, {"sigma": fit.noise.best_sigma(found.cost)}, found.cost, found.converged, root)
+    mode = CurveMode.at(fit, found.x, found.converged)
+    for _ in range(200 if fit.model.has_noise_shape or fit.model.unknown_scales else 0):
+        found = minimise(mode.fit, mode.sigma, mode.theta)
+        # Where the curve sets the noise, a whole step can overshoot.
+        for halvings in range(30):
+            moved = CurveMode.at(fit, mode.theta + (found.x - mode.theta) / 2**halvings, found.converged)
+            if not fit.model.is_proportional or moved.height >= mode.height - 1e-9:
+                break
+        change = mode.fit.whitening(fit.curve.values(moved.theta) - fit.curve.values(mode.theta))
+        gain, mode = moved.height - mode.height, moved
+        if change @ change <= (tolerance * mode.sigma) ** 2 + 100 * mode.fit.rounding:
+            return mode
+        # A curve that runs away never stops moving.
+        if not found.converged and gain < 1e-4:
+            return mode
+    if fit.model.has_noise_shape or fit.model.unknown_scales:
+        raise ConvergenceError("The mode of the noise did not settle. Give its parameters firmer priors, or numbers.")
+    return mode
+
+
+def is_convincing(mode: CurveMode) -> bool:
+    """Whether it explains most of y, and leaves residuals no larger than the scatter between neighbouring rows."""
+    if not (mode.converged and mode.is_regular):
+        return False
+    fit = mode.fit if isinstance(chosen := some_rows(mode.fit), slice) else on_rows(mode.fit, chosen)
+    y, roots = fit.rows.y, 1.0 if fit.whitening.roots is None else fit.whitening.roots
+    errors, gaps = fit.whitening(fit.curve.values(mode.theta) - y), (y - np.mean(y)) * roots
+    squares, changes = errors @ errors, np.diff(errors[np.lexsort(fit.rows.X.T)] if fit.rows.X.size else errors)
+    # Half of Durbin and Watson's statistic is 1 ± 1/√n for independent errors.
+    is_white = changes @ changes / 2 >= squares * max(1 - 2.5 / math.sqrt(len(y)), 0.4)
+    return bool(squares <= 1e8 * fit.rounding or (is_white and squares < 0.25 * (gaps @ gaps)))

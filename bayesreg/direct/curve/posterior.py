@@ -1,80 +1,94 @@
-"""The direct posterior of a non-linear model: Laplace's if it passes its test, and otherwise corrected."""
+"""The direct posterior of a curve: Laplace's if it passes its test, and otherwise weighted draws from each basin."""
 
+import contextlib
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from bayesreg.direct.curve.coordinates import Coordinates
-from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.curve.determinacy import levels_off, require_noise, undetermined
-from bayesreg.direct.curve.importance import sample_by_importance
-from bayesreg.direct.curve.laplace import Laplace, linearise
-from bayesreg.direct.curve.modes import CurveMode
-from bayesreg.direct.curve.weighted import CurveRoute, WeightedDraws
+from bayesreg.direct.curve.survey import Basin, Survey
+from bayesreg.direct.curve.weighted import WeightedDraws
+from bayesreg.direct.integrators.importance import PROMISED_ERROR
+from bayesreg.direct.integrators.peak import Peak, climb
+from bayesreg.direct.integrators.repeats import Checked, integrate_checked
+from bayesreg.direct.priors import scale_density
 from bayesreg.errors import ConvergenceError
+from bayesreg.model.layout import CurveLayout, Layout
+from bayesreg.results.regions import shares_note
 
-# The weights' coefficient of variation bounds the error of any mean, in posterior sds.
-_MAX_VARIATION = 0.02
-# A plateau counts if its density is above a ten-thousandth of the peak's.
-_PLATEAU_DROP = math.log(1e4)
-_FEW_ROWS = 2000
-
-
-def plain_laplace(fit: CurveFit, mode: CurveMode) -> Laplace:
-    """Laplace's posterior, with the `error` that importance weights find in it."""
-    require_noise(fit, mode.rss)
-    widths = fit.upper - fit.lower
-    widths[mode.sigma * mode.unit_sd < 0.1 * widths] = np.inf
-    laplace = Laplace(fit.model, mode.theta, linearise(fit, mode.theta), widths)
-    draws = laplace.linear.draws(2048 if len(fit.rows) < _FEW_ROWS else 256, np.random.default_rng(0))
-    log_ratios = fit.log_joint(draws[:, : len(mode.theta)], laplace.theta_draws("sigma", draws))
-    log_ratios -= laplace.linear.log_density(draws)
-    variation = math.inf
-    if np.isfinite(log_ratios).all():
-        variation = float(np.std(special.softmax(log_ratios)) * len(draws))
-    with np.errstate(all="ignore"):
-        laplace.log_normaliser = float(special.logsumexp(log_ratios) - math.log(len(draws)))
-    if variation <= _MAX_VARIATION:
-        laplace.error, laplace.is_confirmed = variation, True
-        laplace.notes = [
-            f"Approximate: Laplace's posterior, which importance weights confirm to {max(variation, 1e-4):.1g} sd."
-        ]
-    else:
-        laplace.notes = ["Uncorrected: Laplace's approximation is poor here, so these intervals are not reliable."]
-    return laplace
+# Points times rows: as many as are quick, and as many as are worth waiting for.
+_QUICK_CELLS, _MOST_CELLS = 2e6, 3e8
+_LEAST_WEIGHT = 1e-12
 
 
-def require_no_plateau(fit: CurveFit, mode: CurveMode, laplace: Laplace) -> None:
-    if laplace.is_confirmed:
-        return
-    flat = [at for at, prior in enumerate(fit.model.priors) if not prior.proper]
-    sds = mode.sigma * mode.unit_sd
-    if free := [at for at in flat if levels_off(fit, mode.theta, mode.sigma, at, sds[at], _PLATEAU_DROP)]:
-        raise undetermined(
-            fit,
-            free,
-            "far from the best value the likelihood has a plateau, so under a flat prior the posterior is improper",
-        )
+class _Piece(NamedTuple):
+    values: np.ndarray
+    weights: np.ndarray
+    log_integral: float
+    error: float
 
 
-def corrected(fit: CurveFit, mode: CurveMode, laplace: Laplace) -> CurveRoute:
-    """Laplace's posterior where it is accurate, and otherwise weighted draws if their weights are sound."""
-    if laplace.is_confirmed:
-        return laplace
-    draws = laplace.linear.draws(2048, np.random.default_rng(0))
-    space = Coordinates(fit, mode, draws)
-    size = 1 << 14 if len(fit.rows) < _FEW_ROWS else 1 << 12
-    sample = sample_by_importance(space.log_density, space.guesses(), space.reach, size)
-    if not sample.is_sound:
+def _peaks(space: Coordinates) -> list[Peak]:
+    """From the one with the most mass."""
+    found: list[Peak] = []
+    rounding = 1e-13 * len(space.fit.rows) + math.sqrt(space.fit.rounding * len(space.fit.rows)) / space.mode.sigma
+    for mode in space.basin.peaks:
+        with contextlib.suppress(ConvergenceError):
+            peak = climb(space.log_density, space.of(mode), rounding, 1e-2)
+            found += [peak] if all(map(peak.is_apart_from, found)) else []
+    # At a kink or a step there may be no peak to climb to, but the integrator needs only a place to begin.
+    start = space.of(space.mode)
+    fallback = Peak(start, float(space.log_density(list(start[:, None]))[0]), np.eye(len(start)))
+    return sorted(found, key=lambda peak: -peak.log_mass) or [fallback]
+
+
+def _count(cells: float, n: int, least: int, most: int) -> int:
+    return 2 ** round(math.log2(min(max(cells / n, least), most)))
+
+
+def _integrate(basin: Basin, has_moments: np.ndarray, is_main: bool) -> _Piece:
+    space, n = Coordinates(basin), len(basin.peaks[0].fit.rows)
+    least = _count(_QUICK_CELLS, n, 512, 4096) if is_main else 512
+    checked: Checked = integrate_checked(
+        space.log_density, _peaks(space), space.parameters, has_moments, least, _count(_MOST_CELLS, n, 2048, 1 << 16)
+    )
+    return _Piece(checked.values, checked.weights, checked.log_integral, checked.error)
+
+
+def _degrees_of_freedom(model: CurveLayout, n: int) -> float:
+    """The order below which σ has moments."""
+    if "sigma" not in model.unknown_scales or model.is_proportional:
+        return math.inf
+    return (
+        n
+        - sum(not prior.proper for prior in model.priors)
+        - scale_density(model.unknown_scales["sigma"]).tail_slopes[1]
+    )
+
+
+def by_weights(survey: Survey, printed: Layout) -> WeightedDraws:
+    """`printed` is the layout that the user sees, which is not the curve's if a linear model was written as one."""
+    model, basins = survey.fit.model, survey.basins
+    df = _degrees_of_freedom(model, len(survey.fit.rows))
+    has_moments = np.array([prior.proper or df > 4 for prior in model.priors] + [df > 4] * len(model.theta_names))
+    guessed = special.softmax([basin.peaks[0].log_mass for basin in basins])
+    pieces = [_integrate(basin, has_moments, share > 0.1) for basin, share in zip(basins, guessed)]
+    logs = np.array([piece.log_integral for piece in pieces])
+    shares = special.softmax(logs)
+    error = math.sqrt(shares @ np.array([piece.error for piece in pieces]) ** 2)
+    if not error <= PROMISED_ERROR:
         raise ConvergenceError(
-            "Laplace's approximation is poor here, and importance sampling cannot correct it "
-            f"({sample.effective():,.0f} effective draws of {len(sample.points):,}, with a few too heavy). "
-            "Use br.sample, or give firmer priors to the parameters that the data say little about."
+            f"The posterior is so irregular that weighted draws still have an error of {error:.2g} sd. Give firmer "
+            "priors to the parameters that the data say little about, or hold one with fixed={…}."
         )
-    weights = sample.weights()
-    used = weights > 1e-12
-    log_normaliser = float(special.logsumexp(sample.log_ratios) - math.log(len(weights)))
-    flat = sum(not prior.proper for prior in fit.model.priors)
-    df = laplace.linear.df + len(mode.theta) - flat - len(laplace.linear.model.blocks)
-    return WeightedDraws(fit.model, space.latest[used], weights[used] / weights[used].sum(), log_normaliser, df)
+    weights = np.concatenate([share * piece.weights for share, piece in zip(shares, pieces)])
+    values, used = np.concatenate([piece.values for piece in pieces]), weights > _LEAST_WEIGHT
+    notes = [
+        *shares_note(model, [basin.region for basin in basins], shares),
+        f"The posterior is held as {used.sum():,} weighted draws, which leaves an error of up to {error:.2g} sd in a "
+        "mean.",
+    ]
+    weights = weights[used] / weights[used].sum()
+    return WeightedDraws(printed, values[used], weights, float(special.logsumexp(logs)), df, error, notes)

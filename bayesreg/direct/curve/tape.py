@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
-from bayesreg.model.functions import NUMPY, TESTS
+from bayesreg.model.functions import BY_LEVEL, NUMPY, TESTS
 
 # The derivative of out = op(a, b, c) by each argument. An operation that is not here is piecewise constant.
 _PARTIALS = {
@@ -27,6 +27,15 @@ _PARTIALS = {
     **{"minimum": ("a <= b", "a > b"), "maximum": ("a >= b", "a < b")},
     **{"erf": ("exp(-a**2)*(2/sqrt(pi))",), "erfc": ("exp(-a**2)*(-2/sqrt(pi))",)},
     **{"expit": ("out*expit(-a)",), "logit": ("1/(a*(1 - a))",), "gammaln": ("digamma(a)",)},
+    **{"deg2rad": ("pi/180",), "rad2deg": ("180/pi",), "heaviside": ("0", "a == 0"), "hypot": ("a/out", "b/out")},
+    "sinc": ("where(a == 0, 0, (cos(pi*a) - out)/a)",),
+    "clip": ("(a >= b)*(a <= c)", "(a < b)*(b <= c)", "maximum(a, b) > c"),
+    # With w the Faddeeva function, w′ = −2zw + 2i/√π. The dispersion is its imaginary part, scaled as the profile is.
+    "voigt_profile": (
+        "(c*dispersion(a, b, c) - a*out)/b**2",
+        "((a**2 - c**2 - b**2)*out - 2*a*c*dispersion(a, b, c) + c/pi)/b**3",
+        "(a*dispersion(a, b, c) + c*out - 1/pi)/b**2",
+    ),
 }
 
 
@@ -34,7 +43,17 @@ def _as_number(test: Any) -> Any:
     return lambda *args: test(*args) * 1.0
 
 
-_CALLS = NUMPY | {"digamma": special.digamma} | {name: _as_number(NUMPY[name]) for name in TESTS}
+def _dispersion(x: Any, sigma: Any, gamma: Any) -> Any:
+    return special.wofz((x + 1j * gamma) / sigma / math.sqrt(2)).imag / sigma / math.sqrt(2 * math.pi)
+
+
+def _by_level(code: np.ndarray, *values: Any) -> np.ndarray:
+    """The values are parameters, so each is one number or a column of them."""
+    return np.hstack(values)[..., code.astype(np.intp)]
+
+
+_OF_DERIVATIVES = {"digamma": special.digamma, "dispersion": _dispersion}
+_CALLS = NUMPY | _OF_DERIVATIVES | {BY_LEVEL: _by_level} | {name: _as_number(NUMPY[name]) for name in TESTS}
 
 
 def _careful_product(a: Any, b: Any) -> Any:
@@ -56,6 +75,18 @@ class Tape:
         self.n_forward = len(self.steps)
         self.partials = self._differentiate()
         self.is_linear = [at not in self.depends[slot] for at, slot in enumerate(self.partials)]
+        self._backward: dict[tuple[int, ...], list[Any]] = {}
+
+    def backward(self, wanted: tuple[int, ...]) -> list[Any]:
+        """The steps after the curve's own that the derivatives by these parameters need, at each new θ."""
+        if wanted not in self._backward:
+            needed, steps = {self.partials[at] for at in wanted}, []
+            for slot, op, args in self.steps[self.n_forward :][::-1]:
+                if slot in needed and self.depends[slot]:
+                    needed.update(args)
+                    steps.append((slot, _CALLS[op], args))
+            self._backward[wanted] = steps[::-1]
+        return self._backward[wanted]
 
     def _constant(self, value: float) -> int:
         if value not in self.known:
@@ -91,9 +122,10 @@ class Tape:
         """Reverse mode: one sweep back from the output gives the derivative by every parameter."""
         adjoint = {self.output: self._constant(1)}
         for slot, op, args in self.steps[::-1]:
-            for arg, rule in zip(args, _PARTIALS.get(op, ())):
+            rules = ("0", *(f"a == {at}" for at in range(len(args) - 1))) if op == BY_LEVEL else _PARTIALS.get(op, ())
+            for arg, rule in zip(args, rules):
                 if slot in adjoint and self.depends[arg]:
-                    local = self._add(expression.parse(rule, ["digamma"]), dict(zip("abc", args), out=slot))
+                    local = self._add(expression.parse(rule, _OF_DERIVATIVES), dict(zip("abc", args), out=slot))
                     term = self._step("multiply", adjoint[slot], local)
                     adjoint[arg] = self._step("add", adjoint[arg], term) if arg in adjoint else term
         return [adjoint.get(at, self._constant(0)) for at in range(self.n_parameters)]
@@ -113,7 +145,6 @@ class Curve:
         with np.errstate(all="ignore"):
             self._run(self.slots, [step[:3] for step in steps if not tape.depends[step[0]]])
         self.forward = [step[:3] for step in steps if tape.depends[step[0]] and step[3]]
-        self.backward = [step[:3] for step in steps if tape.depends[step[0]] and not step[3]]
 
     @staticmethod
     def _run(slots: list[Any], steps: list[Any]) -> list[Any]:
@@ -122,24 +153,28 @@ class Curve:
         return slots
 
     def _forward(self, theta: Any) -> list[Any]:
-        return self._run([*theta, *self.slots[len(theta) :]], self.forward)
+        values = theta if theta.ndim == 1 else theta.T[:, :, None]
+        return self._run([*values, *self.slots[len(values) :]], self.forward)
+
+    def _output(self, slots: list[Any], theta: np.ndarray) -> np.ndarray:
+        result, shape = slots[self.tape.output], (*theta.shape[:-1], self.n)
+        return result if result.shape == shape else np.broadcast_to(result, shape)
 
     def values(self, theta: np.ndarray) -> np.ndarray:
         """The curve at one θ, or at each row of a matrix of them."""
-        result = self._forward(theta if theta.ndim == 1 else theta.T[:, :, None])[self.tape.output]
-        shape = (*theta.shape[:-1], self.n)
-        return result if result.shape == shape else np.broadcast_to(result, shape)
+        return self._output(self._forward(theta), theta)
 
-    def slopes(self, theta: np.ndarray) -> tuple[Any, np.ndarray]:
-        """The curve, and its derivative by each parameter in a row of its own."""
-        slots, jacobian = self._forward(theta), np.empty((len(theta), self.n))
+    def slopes(self, theta: np.ndarray, wanted: Sequence[int] | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The curve, and its derivative by each parameter, or each one that is `wanted`, in a row of its own."""
+        wanted = tuple(range(theta.shape[-1]) if wanted is None else wanted)
+        slots, jacobian = self._forward(theta), np.empty((*theta.shape[:-1], len(wanted), self.n))
         for is_careful in (False, True):
-            steps = self.backward
+            steps = self.tape.backward(wanted)
             if is_careful:
                 steps = [(slot, _careful_product if call is np.multiply else call, args) for slot, call, args in steps]
             self._run(slots, steps)
-            for row, slot in enumerate(self.tape.partials):
-                jacobian[row] = slots[slot]
-            if not math.isnan(np.vdot(jacobian, jacobian)):
+            for row, at in enumerate(wanted):
+                jacobian[..., row, :] = slots[self.tape.partials[at]]
+            if not steps or not math.isnan(np.vdot(jacobian, jacobian)):
                 break
-        return slots[self.tape.output], jacobian
+        return self._output(slots, theta), jacobian

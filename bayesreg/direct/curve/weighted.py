@@ -1,25 +1,32 @@
 """A non-linear posterior held as weighted draws."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import curve_at
+from bayesreg.direct.curve.lines import as_curve
+from bayesreg.direct.curve.noise import NoiseValues, relative_sds, scale_of
 from bayesreg.direct.integrators.points import resampled
 from bayesreg.direct.marginals import NormalMixture, WeightedMarginals
+from bayesreg.direct.terms.noise import carried, with_sigma
 from bayesreg.errors import InputError
-from bayesreg.model.layout import CurveLayout
+from bayesreg.model.layout import CurveLayout, Layout
+from bayesreg.model.noise import RHO
 from bayesreg.results.route import Marginals, Route, blocks, mask_covariance
 
 
 class CurveRoute(Route):
-    model: CurveLayout
+    @cached_property
+    def curve_model(self) -> CurveLayout:
+        return as_curve(self.model)
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return curve_at(self.model, rows.X).values(draws[:, : len(self.model.names)])
+            return np.array(curve_at(self.curve_model, rows).values(draws[:, : len(self.model.names)]))
 
     def log_evidence(self) -> float:
         self.require_proper_priors()
@@ -32,39 +39,63 @@ class WeightedDraws(CurveRoute):
     method = "importance"
 
     def __init__(
-        self, model: CurveLayout, values: np.ndarray, weights: np.ndarray, log_normaliser: float, df: float
+        self,
+        model: Layout,
+        values: np.ndarray,
+        weights: np.ndarray,
+        log_normaliser: float,
+        df: float,
+        error: float,
+        notes: Sequence[str],
     ) -> None:
         self.model, self.values, self.weights = model, values, weights
-        self.log_normaliser, self.df = log_normaliser, df
-        self.orders = np.array([math.inf if prior.proper else df for prior in model.priors])
-        self.error = math.sqrt(weights @ weights)
-        self.notes = [
-            "Approximate: Laplace's posterior, corrected by importance sampling "
-            f"({self.error**-2:,.0f} effective draws). br.reconcile checks it against NUTS."
-        ]
+        self.log_normaliser, self.df, self.error, self.notes = log_normaliser, df, error, notes
+        self.orders = np.array([math.inf if prior.proper else df for prior in self.curve_model.priors])
 
     def parameters(self, with_effects: bool = True) -> Iterator[Marginals]:
         yield WeightedMarginals(self.values.T[: len(self.orders)], self.weights, self.orders)
-        if self.model.theta_names:
-            yield WeightedMarginals(self.values.T[-1:], self.weights, self.df)
+        for name, values in zip(self.model.printed_theta_names, self.values.T[len(self.orders) :]):
+            yield WeightedMarginals(values[None], self.weights, self.df if name == "sigma" else math.inf)
+
+    @cached_property
+    def _noise(self) -> NoiseValues:
+        return with_sigma(self.model, self.model.printed_theta(self.values))
+
+    def _sds(self, rows: Rows, fitted: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Like `fitted`, with a row for each draw."""
+        sds = relative_sds(self.model, self._noise, rows, fitted)
+        sds = np.expand_dims(scale_of(self.model, self._noise), -1) * (np.ones(len(rows)) if sds is None else sds)
+        return sds if weights is None else sds / np.sqrt(weights)
+
+    def _defined_values(self, rows: Rows) -> np.ndarray:
+        """With a row for each draw. A negligible few that leave the curve undefined are given its median."""
+        values = self.function_draws(rows, self.values)
+        if (undefined := ~np.isfinite(values)).any():
+            if (shares := self.weights @ undefined).max() > 1e-3:
+                raise InputError(
+                    f"At {dict(zip(self.curve_model.inputs, rows.X[shares.argmax()].tolist()))} the curve is undefined "
+                    f"or infinite for {shares.max():.1%} of the posterior, so it has no band there."
+                )
+            values = np.where(undefined, np.median(np.nan_to_num(values), axis=0), values)
+        return values
 
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
-        noise = self.theta_draws("sigma", self.values) ** 2
         for part in blocks(len(rows), len(self.weights)):
-            piece = rows.take(part)
-            values = np.ascontiguousarray(self.function_draws(piece, self.values).T)
-            undefined = ~np.isfinite(values)
-            if (undefined @ self.weights).max() > 1e-3:
-                at = int(np.argmax(undefined @ self.weights))
-                raise InputError(
-                    f"At {dict(zip(self.model.inputs, piece.X[at].tolist()))} the curve is undefined or infinite "
-                    f"for {undefined[at] @ self.weights:.1%} of the posterior, so it has no band there."
+            piece, own = rows.take(part), None if weights is None else weights[part]
+            fitted = self._defined_values(piece)
+            variances = self._sds(piece, fitted, own) ** 2
+            if piece.preceding:
+                last, (share, fresh) = piece.preceding.rows, carried(self._noise[RHO], piece.preceding.steps)
+                at_last = self._defined_values(last)
+                pull = (
+                    share
+                    * self._sds(piece, fitted, piece.weights_or(last.weights))
+                    / self._sds(last, at_last, last.weights)
                 )
-            if undefined.any():
-                values = np.where(undefined, np.median(np.nan_to_num(values), axis=1, keepdims=True), values)
-            observation = None
+                fitted, variances = fitted + pull * (last.y - at_last), variances * fresh
+            values, observation = np.ascontiguousarray(fitted.T), None
             if weights is not None:
-                observation = NormalMixture(values, noise / weights[part, None], self.weights, self.df)
+                observation = NormalMixture(values, np.ascontiguousarray(variances.T), self.weights, self.df)
             yield WeightedMarginals(values, self.weights, self.orders.min()), observation
 
     def combinations(self, weights: np.ndarray, offsets: np.ndarray) -> Iterator[Marginals]:

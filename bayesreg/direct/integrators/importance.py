@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
 from bayesreg.direct.integrators.interpolation import can_interpolate, interpolated
 from bayesreg.direct.integrators.peak import LogDensity, Peak
-from bayesreg.direct.integrators.points import Error, Terms, Watched, WeightedPoints
+from bayesreg.direct.integrators.points import Error, Terms, Watched, WeightedPoints, tempered_weights
 from bayesreg.direct.integrators.proposal import Proposal
 
-# This leaves a little of the promised 0.02 for whatever is then made of the points.
+PROMISED_ERROR = 0.02
+# This leaves a little of the promise for whatever is then made of the points.
 WANTED_ERROR = 0.018
 _FIRST_COUNT = 512
 # Weights are uneven if they leave less than this share of the points effective.
@@ -23,13 +23,8 @@ _INTERPOLATED = 8192
 
 
 def _target_of_refit(sample: WeightedPoints, terms: Terms) -> np.ndarray:
-    """Weights that favour the points that matter most to the error, but do not collapse on to a few lucky ones."""
-    log_weights = sample.log_ratios + np.log1p((np.vstack(terms) ** 2).mean(axis=0)) / 2
-    weights, power = special.softmax(log_weights), 1.0
-    while 1 / (weights @ weights) < 0.1 * len(sample) and power > 1e-6:
-        power *= 0.7
-        weights = special.softmax(power * log_weights)
-    return weights
+    """Weights that favour the points that matter most to the error."""
+    return tempered_weights(sample.log_ratios + np.log1p((np.vstack(terms) ** 2).mean(axis=0)) / 2)
 
 
 class Integration:
@@ -50,6 +45,28 @@ class Integration:
     def _extend(self, count: int) -> None:
         self.sample = self.sample.joined(self._points(len(self.sample), count))
 
+    def extended(self, count: int) -> WeightedPoints:
+        if count > len(self.sample):
+            self._extend(count)
+        return self.sample
+
+    def repeat(self, count: int, seed: int) -> WeightedPoints:
+        """From the same proposal, and independent of the points so far."""
+        return WeightedPoints.of(self.log_density, self.proposal.points(0, count, seed))
+
+    def _refit(self, sample: WeightedPoints, terms: Terms, as_mixture: bool, count: int) -> None:
+        self.proposal = self.proposal.refitted(
+            sample.points, sample.scores, _target_of_refit(sample, terms), as_mixture
+        )
+        self.n_refits += 1
+        self.sample = self._points(0, count)
+
+    def learn_from(self, sample: WeightedPoints, count: int) -> None:
+        """Go on to so many points, with a new proposal if the weights of a `sample` from this one are uneven."""
+        if sample.effective < _FAIRLY_EVEN * len(sample):
+            self._refit(sample, sample.terms(sample.points[:0]), True, count)
+        self.extended(count)
+
     def _by_interpolation(self, watched: Watched) -> tuple[WeightedPoints, Error] | None:
         while self.to_interpolate:
             sample = self.sample
@@ -63,18 +80,18 @@ class Integration:
                 self.to_interpolate = None
         return None
 
-    def _by_more_points(self, watched: Watched, most_for_sds: int) -> tuple[WeightedPoints, Error]:
+    def _by_more_points(self, watched: Watched, most_for_sds: int, wanted: float) -> tuple[WeightedPoints, Error]:
         """For as long as it pays, the proposal is refitted to the points before there are more."""
         last_share, last_error = 0.0, math.inf
         while True:
             sample, count = self.sample, len(self.sample)
             terms = sample.terms(watched(sample))
             error, share = sample.error(terms), sample.effective / count
-            are_sds_done = error.of_sds <= WANTED_ERROR or count >= most_for_sds
-            if (error.of_means <= WANTED_ERROR and are_sds_done) or count >= self.most:
+            are_sds_done = error.of_sds <= wanted or count >= most_for_sds
+            if (error.of_means <= wanted and are_sds_done) or count >= self.most:
                 return sample, error
             # The error falls a little more slowly than 1/count, so a large one skips a doubling.
-            is_far_off = max(error) > 2 * WANTED_ERROR
+            is_far_off = max(error) > 2 * wanted
             # An error that grows with more points comes from a place that the proposal seldom reaches.
             is_uneven, last_error = share < _UNEVEN or max(error) > 1.1 * last_error, max(error)
             more = min(count * (4 if is_far_off and not is_uneven else 2), self.most)
@@ -82,17 +99,16 @@ class Integration:
             as_mixture = (is_uneven or share < _FAIRLY_EVEN) and self.n_refits > 1 + len(sample.points) // 8
             is_changing = as_mixture and not self.proposal.is_mixture
             if is_uneven or is_changing or (is_far_off and last_share < share < _EVEN):
-                self.proposal = self.proposal.refitted(
-                    sample.points, sample.scores, _target_of_refit(sample, terms), as_mixture
-                )
-                self.n_refits, last_share = self.n_refits + 1, share
-                self.sample = self._points(0, more)
+                self._refit(sample, terms, as_mixture, more)
+                last_share = share
             else:
                 self._extend(more)
 
-    def until_accurate(self, watched: Watched, most_for_sds: int) -> tuple[WeightedPoints, Error]:
+    def until_accurate(
+        self, watched: Watched, most_for_sds: int, wanted: float = WANTED_ERROR
+    ) -> tuple[WeightedPoints, Error]:
         """Enough points for all that is `watched`, if there can be, and a bound on its error.
 
         The sd of something with a long tail converges slowly, so no more than `most_for_sds` are spent on that.
         """
-        return self._by_interpolation(watched) or self._by_more_points(watched, most_for_sds)
+        return self._by_interpolation(watched) or self._by_more_points(watched, most_for_sds, wanted)

@@ -16,7 +16,7 @@ from bayesreg.direct.integrators.sobol import run_of
 # A stated error is this many standard errors.
 STANDARD_ERRORS = 2.5
 # Each of so many runs of consecutive points is a rule of its own, and their spread gives the standard error.
-_PARTS = 16
+PARTS = 16
 # Fewer points than this give rough quantiles, and a need for more shows tails that no polynomial follows.
 _CONTROLLED = range(2048, 8193)
 _POINTS_FOR_A_CONTROL = 24
@@ -108,8 +108,8 @@ class WeightedPoints:
         """
         controls, shares = self._controls(), np.vstack(terms) * self.weights
         slopes = np.linalg.lstsq(controls @ controls.T, controls @ shares.T)[0].T
-        by_part = (shares - slopes @ controls).reshape(len(shares), _PARTS, len(self) // _PARTS).sum(axis=2)
-        errors = STANDARD_ERRORS * math.sqrt(_PARTS) * by_part.std(axis=1, ddof=1) + np.abs(
+        by_part = (shares - slopes @ controls).reshape(len(shares), PARTS, len(self) // PARTS).sum(axis=2)
+        errors = STANDARD_ERRORS * math.sqrt(PARTS) * by_part.std(axis=1, ddof=1) + np.abs(
             slopes @ controls.sum(axis=1)
         )
         return Error(*(float(own.max(initial=0)) for own in np.split(errors, [len(terms.of_means)])))
@@ -149,3 +149,12 @@ def resampled(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarr
     order = rng.permutation(len(weights))
     chosen = np.searchsorted(np.cumsum(weights[order]), (np.arange(n) + rng.random()) / n)
     return order[rng.permutation(np.minimum(chosen, len(order) - 1))]
+
+
+def tempered_weights(log_weights: np.ndarray) -> np.ndarray:
+    """Flattened until a tenth are effective, so that a fit to them does not collapse on to a few lucky points."""
+    weights, power = special.softmax(log_weights), 1.0
+    while 1 / (weights @ weights) < 0.1 * len(weights) and power > 1e-6:
+        power *= 0.7
+        weights = special.softmax(power * log_weights)
+    return weights

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesreg.direct.integrators.importance import WANTED_ERROR, Integration
+from bayesreg.direct.integrators.importance import PROMISED_ERROR, WANTED_ERROR, Integration
 from bayesreg.direct.integrators.peak import Peak, climb_from_each
 from bayesreg.direct.integrators.points import Error, WeightedPoints, resampled
 from bayesreg.direct.integrators.proposal import Proposal
@@ -24,7 +24,6 @@ from bayesreg.model.layout import LinearLayout
 _COSTLY = 5e4
 _PROBED_LEVELS = 48
 _MIXTURE_ERROR = 0.008
-_PROMISED_ERROR = 0.02
 # From here on, a mixture may use all of the promised error that the points leave.
 _MANY_COMPONENTS = 2048
 _MOST_ERROR_IN_AN_SD = 0.15
@@ -98,12 +97,12 @@ class ByImportance(OnPoints):
         self.printed, self.printed_weights = self._values(for_printing, printed=True), for_printing.weights
         of_means = max(math.hypot(error.of_means, of_mixture.of_means), of_printed.of_means)
         of_sds = max(math.hypot(error.of_sds, of_mixture.of_sds), of_printed.of_sds)
-        self.error = max(of_means, min(of_sds, _PROMISED_ERROR))
+        self.error = max(of_means, min(of_sds, PROMISED_ERROR))
         self.notes = [
             f"{_subject(space.model).capitalize()} are integrated out over {len(self.sample):,} weighted points, which "
             f"leaves an error of up to {self.error:.2g} sd in a mean."
         ]
-        if of_sds > _PROMISED_ERROR:
+        if of_sds > PROMISED_ERROR:
             self.notes.append(f"Some parameters have long tails, so their sds may be off by up to {of_sds:.1%}.")
 
     def _watched(self, sample: WeightedPoints, printed: bool) -> np.ndarray:
@@ -149,7 +148,7 @@ class ByImportance(OnPoints):
 
     def _mixture(self, count: int, of_sample: Error) -> tuple[Components, np.ndarray, Error]:
         """The first points, in two halves that each have θ's own moments. They double until the halves agree."""
-        probes, room = Query.joined(self._probes()), math.sqrt(_PROMISED_ERROR**2 - of_sample.of_means**2)
+        probes, room = Query.joined(self._probes()), math.sqrt(PROMISED_ERROR**2 - of_sample.of_means**2)
         while count < len(self.sample):
             first, second = self._balanced(slice(0, count // 2)), self._balanced(slice(count // 2, count))
             components, weights = self.components_at((first + second) / 2)

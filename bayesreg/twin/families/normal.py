@@ -1,8 +1,9 @@
-"""y ~ Normal(mu, sd), where a row's sd is σ/√weight or is given, and log σ may be linear in some columns.
+"""y ~ Normal(mu, sd), where a row's sd is σ/√weight or is given, and σ may follow some columns or mu.
 
 Under AR(1) errors, each row is normal given the row before it in its series.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,18 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bayesreg.data.rows import SeriesRows
-from bayesreg.model.linear import Linear
-from bayesreg.model.noise import LOG_SIGMA, NOISE_CHANGE_SD, RHO, slope_name
-from bayesreg.model.priors import LKJ, Flat, Normal, Uniform
+from bayesreg.model.noise import (
+    CV,
+    DEFAULT_CV,
+    FLOOR_LOG_SD,
+    FLOOR_SHARE,
+    LOG_SIGMA,
+    NOISE_CHANGE_SD,
+    RHO,
+    NoiseModel,
+    slope_name,
+)
+from bayesreg.model.priors import LKJ, Flat, LogNormal, Normal, Uniform
 from bayesreg.twin.series import adjacent, steps_between
 from bayesreg.twin.writer import Tensor, Writer
 
@@ -31,11 +41,15 @@ class Serial(NamedTuple):
 
 
 class Noise(NamedTuple):
-    """`sigma` is one number, or under a formula one for each row. `sd` is after any weights."""
+    """`sigma` is one number, or under a formula one for each row. `sd` is after any weights.
+
+    Noise that follows the mean has its `sd_at` a mean. Its `sigma` and `sd` are those at y, for a change of variables.
+    """
 
     sigma: Tensor
     sd: Tensor
     serial: Serial | None
+    sd_at: Callable[[Tensor], Tensor] | None = None
 
     def whitened(self, values: TensorVariable) -> TensorVariable:
         """The map, along the last axis, that makes the errors independent standard normals."""
@@ -46,7 +60,7 @@ class Noise(NamedTuple):
         return values * (1 / sd / fresh_sd) - values[..., before] * (self.serial.carried / sd[before] / fresh_sd)
 
 
-def _sigma_by_row(writer: Writer, model: Linear, columns: np.ndarray) -> TensorVariable:
+def _sigma_by_row(writer: Writer, model: NoiseModel, columns: np.ndarray) -> TensorVariable:
     log_sigma = writer.member(LOG_SIGMA, model.noise_slope_setting(LOG_SIGMA, Flat())) + pt.zeros(len(columns))
     for label, column in zip(writer.basis.noise_columns, columns.T):
         name, default = slope_name(label), Normal(0, NOISE_CHANGE_SD / (column.max() - column.min()))
@@ -55,7 +69,7 @@ def _sigma_by_row(writer: Writer, model: Linear, columns: np.ndarray) -> TensorV
     return pt.exp(log_sigma)
 
 
-def _serial(writer: Writer, model: Linear, series: SeriesRows) -> Serial:
+def _serial(writer: Writer, model: NoiseModel, series: SeriesRows) -> Serial:
     before, gaps = adjacent(series)
     steps, setting = steps_between(gaps), model.rho_setting
     follows, is_regular = steps < np.inf, bool((steps == steps.round()).all())
@@ -66,27 +80,45 @@ def _serial(writer: Writer, model: Linear, series: SeriesRows) -> Serial:
     else:
         rho = writer.member(RHO, setting)
     powers = writer.per_row("steps", np.where(follows, steps, 1))
-    return Serial(rho, writer.per_row("row before", before), writer.per_row("follows", 1.0 * follows) * rho**powers)
+    return Serial(
+        rho,
+        writer.per_row("row before", 1.0 * before).astype("int64"),
+        writer.per_row("follows", 1.0 * follows) * rho**powers,
+    )
+
+
+def _following_the_mean(writer: Writer, model: NoiseModel) -> Callable[[Tensor], Tensor]:
+    y = writer.rows.y
+    default = LogNormal(np.log(FLOOR_SHARE) + np.log(np.abs(y[y != 0])).mean(), FLOOR_LOG_SD)
+    floor, cv = (
+        writer.scale("sigma", model.scale_setting("sigma", default)),
+        writer.scale(CV, model.scale_setting(CV, DEFAULT_CV)),
+    )
+    return lambda mu: pt.sqrt(floor**2 + (cv * mu) ** 2)
 
 
 def declare_noise(writer: Writer) -> Noise:
-    model, rows, serial = writer.description.model, writer.rows, None
-    if isinstance(model, Linear) and rows.noise_columns is not None:
-        sd = sigma = _sigma_by_row(writer, model, rows.noise_columns)
+    model, rows, sigma_at = writer.description.model, writer.rows, None
+    if model.is_proportional:
+        sigma_at = _following_the_mean(writer, model)
+        sigma = sigma_at(writer.per_row("y for the noise", rows.y))
+    elif rows.noise_columns is not None:
+        sigma = _sigma_by_row(writer, model, rows.noise_columns)
     else:
-        sd = sigma = writer.scale("sigma", model.sigma_setting)
-    if model.noise_sd is not None:
-        sd = writer.per_row("noise_sd", rows.given_noise)
-    elif model.weights is not None:
-        sd = sigma / pt.sqrt(writer.per_row("weights", rows.given_noise))
-    if isinstance(model, Linear) and rows.series:
-        serial = _serial(writer, model, rows.series)
-    return Noise(sigma, sd, serial)
+        sigma = writer.scale("sigma", model.sigma_setting)
+    roots = None if model.weights is None else pt.sqrt(writer.per_row("weights", rows.given_noise))
+
+    def weighted(sd: Tensor) -> Tensor:
+        return sd if roots is None else sd / roots
+
+    sd = weighted(sigma) if model.noise_sd is None else writer.per_row("noise_sd", rows.given_noise)
+    serial = _serial(writer, model, rows.series) if rows.series else None
+    return Noise(sigma, sd, serial, sigma_at and (lambda mu: weighted(sigma_at(mu))))
 
 
 def observe(writer: Writer, mu: Tensor, noise: Noise, y: Tensor) -> None:
-    sd = noise.sd
+    sd = noise.sd_at(mu) + pt.zeros_like(noise.sd) if noise.sd_at else noise.sd
     if serial := noise.serial:
-        errors = (writer.per_row("y observed", writer.rows.y) - mu) / sd
+        errors = (writer.per_row("y in the series", writer.rows.y) - mu) / sd
         mu, sd = mu + sd * serial.carried * errors[serial.before], sd * serial.fresh_sd
     pm.Normal("y", mu, sd, observed=y, dims="obs")

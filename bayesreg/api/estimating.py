@@ -1,0 +1,143 @@
+"""Finds the MLE and the MAP, by each route."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayesreg.api.curve_problem import CurveProblem, SearchedProblem
+from bayesreg.api.estimate import Estimate, Profiler
+from bayesreg.api.problem import LinearProblem, Problem
+from bayesreg.data.rows import Rows
+from bayesreg.direct.curve.density import CurveFit, curve_at
+from bayesreg.direct.curve.determinacy import NoOptimum, find_modes, local_mode, require_optimum
+from bayesreg.direct.curve.determinacy import standard_errors as curve_standard_errors
+from bayesreg.direct.curve.lines import as_curve
+from bayesreg.direct.curve.modes import CurveMode, first_sigma, require_start, settle
+from bayesreg.direct.linear.modes import fitted_values, standard_errors
+from bayesreg.direct.linear.posterior import linear_values
+from bayesreg.direct.losses import curve_objective, linear_objective
+from bayesreg.errors import InputError, brief
+from bayesreg.model.layout import LinearLayout
+from bayesreg.optimise.descent import minimise
+from bayesreg.optimise.least_squares import Solution
+from bayesreg.optimise.methods import Method
+from bayesreg.results.route import Mode
+from bayesreg.results.trace import Trace
+from bayesreg.twin.backend import pytensor_in_double
+
+
+def _linear_values(mode: Mode, rows: Rows) -> np.ndarray:
+    assert isinstance(mode.model, LinearLayout)
+    return linear_values(mode.model, rows, mode.values[None])[0]
+
+
+def _curve_values(mode: Mode, rows: Rows) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return curve_at(as_curve(mode.model), rows).values(mode.values[: len(mode.model.names)])
+
+
+def _by_pymc(problem: Problem, priors: bool) -> Mode:
+    problem.require_twin_mode(priors)
+    with pytensor_in_double():
+        return problem.twin_mode(priors)
+
+
+def _linear_estimate(problem: LinearProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
+    mode, given = problem.conditional_mode(priors)
+    errors = None if priors else standard_errors(mode, given)
+    function, trace, summary = partial(fitted_values, given), None, problem.origin.summary
+    if via == "pymc":
+        mode = _by_pymc(problem, priors)
+    elif via is not None:
+        names = list(mode.model.names)
+        trace = minimise(
+            linear_objective(given, problem.dataset.rows, mode), np.zeros(len(names)), via, max_steps, names
+        )
+        mode = mode._replace(values=np.append(trace.x, mode.values[len(names) :]))
+    if trace or mode.model.has_noise_shape:
+        rows = problem.dataset.rows
+        squares = (rows.y - _linear_values(mode, rows)) ** 2
+        mode = mode._replace(rss=float(np.sum(squares if rows.weights is None else squares * rows.weights)))
+    if via is not None or mode.model.has_noise_shape:
+        function = partial(_linear_values, mode)
+    return Estimate(
+        problem.model,
+        summary.n,
+        summary.dropped,
+        problem.dataset.basis,
+        problem.dataset.notes,
+        [mode],
+        function,
+        errors,
+        trace,
+        problem.origin.last,
+    )
+
+
+def _by_descent(fit: CurveFit, via: Method, max_steps: int | None) -> tuple[CurveMode, Trace]:
+    traces = []
+
+    def descend(_: CurveFit, sigma: float, __: np.ndarray) -> Solution:
+        traces.append(minimise(curve_objective(fit, sigma), fit.start, via, max_steps, list(fit.model.names)))
+        return Solution(traces[-1].x, fit.rss(fit.curve.values(traces[-1].x)), True)
+
+    require_start(fit)
+    sigma = local_mode(fit).sigma if fit.penalised else first_sigma(fit)
+    # With σ held at its mode, one descent is enough unless that ends at another optimum.
+    mode = CurveMode.at(fit, descend(fit, sigma, fit.start).x)
+    if fit.penalised and abs(mode.sigma / sigma - 1) > 0.02:
+        mode = settle(fit, fit.start, mode.sigma, descend, tolerance=0.2)
+    return mode, traces[-1]
+
+
+def _curve_modes(problem: SearchedProblem, priors: bool) -> list[CurveMode]:
+    try:
+        return find_modes(problem.curve_fit(priors), problem.starts)
+    except NoOptimum:
+        if not priors or not problem.survey.fit.model.weak_priors:
+            raise
+    return [require_optimum(problem.survey.best)]
+
+
+@np.errstate(all="ignore")
+def _curve_estimate(problem: SearchedProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
+    trace = None
+    if via is None:
+        found = _curve_modes(problem, priors)
+    elif via == "pymc":
+        fit = problem.curve_fit(priors)
+        found = [require_optimum(CurveMode.at(fit, _by_pymc(problem, priors).values[: len(fit.start)]))]
+    elif (problem.starts or 1) > 1:
+        raise InputError("A descent follows one start. Leave starts out, or via.")
+    else:
+        mode, trace = _by_descent(problem.curve_fit(priors), via, max_steps)
+        found = [require_optimum(mode)]
+    best, rows, dataset = found[0], problem.dataset.rows, problem.dataset
+    layout = best.fit.model if isinstance(problem, CurveProblem) else problem.for_twin(priors)
+    modes = [Mode(layout, own.values, own.rss) for own in found]
+    return Estimate(
+        problem.model,
+        len(rows),
+        rows.dropped,
+        dataset.basis,
+        [*(problem.survey.notes if layout.weak_priors else []), *dataset.notes],
+        modes,
+        partial(_curve_values, modes[0]),
+        None if priors else curve_standard_errors(best),
+        trace,
+        problem.origin.last if layout.serial else None,
+        Profiler(best),
+    )
+
+
+def estimate(problem: Problem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
+    if isinstance(problem, SearchedProblem):
+        return _curve_estimate(problem, priors, via, max_steps)
+    assert isinstance(problem, LinearProblem)
+    return _linear_estimate(problem, priors, via, max_steps)
+
+
+def check_via(via: Any) -> None:
+    if not (via is None or isinstance(via, Method) or (isinstance(via, str) and via == "pymc")):
+        raise InputError(f'via must be None, "pymc" or a method such as br.GradientDescent(), but got {brief(via)}.')

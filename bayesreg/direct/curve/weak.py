@@ -1,0 +1,110 @@
+"""Weak proper priors, for a curve whose posterior would be improper under flat ones.
+
+Each is centred on a good fit, and is five times as wide as the parameter's 95% profile interval reaches from there:
+about ten standard errors. Where that interval has no end, the width comes from how far the parameter must move to carry
+the curve across the range of y.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.direct.curve.finder import Finder, are_firm
+from bayesreg.direct.curve.modes import CurveMode
+from bayesreg.direct.curve.profiles import Profiles, interval_drop
+from bayesreg.model.priors import LogNormal, Normal, Prior
+
+_WIDTHS = 5.0
+# The widths that the data's scales give: in ranges of y, and at most this in a log.
+_RANGES_IF_LINEAR, _RANGES = 3.0, 1.0
+_LOG_SD = 1.5
+_MOST_LOG_SD = 3.0
+
+
+class WeakPriors(NamedTuple):
+    """By printed name. `centre` is a fit in their bulk."""
+
+    priors: dict[str, Prior]
+    centre: np.ndarray
+    note: str
+
+
+def must_be_positive(mode: CurveMode) -> np.ndarray:
+    """Which parameters are positive, and leave the curve undefined if they are not."""
+    flipped = mode.theta * (1 - 2 * np.eye(len(mode.theta)))
+    return (mode.theta > 0) & np.isnan(mode.fit.curve.values(flipped)).any(axis=1)
+
+
+def suits_a_log(value: float, lower: float, upper: float) -> bool:
+    """Whether an interval about the value is more nearly symmetric in the log."""
+    if not 0 < lower < value < upper:
+        return False
+    in_logs, as_it_is = math.log(upper / value) / math.log(value / lower), (upper - value) / (value - lower)
+    return upper == math.inf or abs(math.log(in_logs)) < abs(math.log(as_it_is))
+
+
+def _width(reaches: np.ndarray, of_the_scales: float, rivals: np.ndarray) -> float:
+    """`reaches` are the distances to the ends of the interval, and `rivals` those to other modes."""
+    closed = reaches[np.isfinite(reaches)]
+    least = max(of_the_scales, 1.5 * closed.min(initial=reaches.min() if len(closed) else 0))
+    if len(closed) == 2:
+        least = max(least, min(closed.max(), 5 * closed.min()))
+    return max(min(_WIDTHS * reaches.max(), least), 3 * np.abs(rivals).max(initial=0))
+
+
+def _rounded(centre: float, sd: float) -> tuple[float, float]:
+    """To the third digit of the sd, so that what is printed is the prior itself."""
+    places = 2 - math.floor(math.log10(sd))
+    return round(centre, places), round(sd, places)
+
+
+def _note(names: Sequence[str], limits: np.ndarray, is_positive: np.ndarray) -> str:
+    sides = []
+    for side, is_open in (
+        ("lower", np.isinf(limits[:, 0]) | (is_positive & (limits[:, 0] == 0))),
+        ("upper", np.isinf(limits[:, 1])),
+    ):
+        if is_open.any():
+            sides.append(f"no {side} limit on {', '.join(np.array(names)[is_open])}")
+    if not sides:
+        return (
+            "Far from the best fit the likelihood levels off, so flat priors would be improper, and weak ones were "
+            "chosen. The data set both 95% limits of every parameter."
+        )
+    return (
+        f"The data set {', and '.join(sides)}, so weak priors were chosen. Those ends of the intervals come from the "
+        "priors. Give your own if you know better."
+    )
+
+
+def weak_priors(finder: Finder, best: CurveMode, rivals: Sequence[CurveMode], profiles: Profiles) -> WeakPriors:
+    """For every parameter that was given no prior. `profiles` are those of the `best` mode, for all of them."""
+    fit, drop = best.fit, interval_drop(best, 0.95)
+    positions = [at for at, own in enumerate(fit.model.members) if own.is_default]
+    if not (best.is_regular and are_firm(profiles.problem, profiles.first, best.sigma**2)[0]):
+        centre = finder.preferred(profiles.best_resolved(1.0, must_be_positive(best)))
+        if (centre != profiles.first.values[0]).any():
+            profiles = Profiles(CurveMode(fit, centre, best.noise, best.rss), positions, drop)
+    centre, is_positive = profiles.mode.theta, must_be_positive(profiles.mode)
+    limits = profiles.limits(drop)[np.isin(profiles.positions[::2], positions)]
+    ranges = np.ptp(fit.rows.y) / np.abs(fit.curve.slopes(centre)[1]).max(axis=1)
+    priors: dict[str, Prior] = {}
+    for at, (lower, upper) in zip(positions, limits):
+        value, others, is_linear = (
+            centre[at],
+            np.array([own.theta[at] for own in rivals]),
+            at in profiles.problem.linear,
+        )
+        if (others > 0).all() and not is_linear and (is_positive[at] or suits_a_log(value, lower, upper)):
+            reaches = np.abs(np.log(np.array([max(lower, 0), upper]) / value))
+            sd = _width(reaches, min(_RANGES * ranges[at] / value, _LOG_SD), np.log(others / value))
+            priors[fit.model.names[at]] = LogNormal(*_rounded(math.log(value), min(sd, _MOST_LOG_SD)))
+        else:
+            of_the_scales = ranges[at] * (_RANGES_IF_LINEAR if is_linear else _RANGES)
+            if not of_the_scales < math.inf:
+                of_the_scales = abs(value) or 1.0
+            sd = _width(np.abs(np.array([lower, upper]) - value), of_the_scales, others - value)
+            priors[fit.model.names[at]] = Normal(*_rounded(value, sd))
+    return WeakPriors(priors, centre, _note(list(priors), limits, is_positive[positions]))
