@@ -35,7 +35,10 @@ DESIGNS = {
     "logistic, 10 doses × 1, noise 5%": Design(LOGISTIC, RISE, np.geomspace(0.01, 100, 10), 5),
     "logistic that stops short of its top": Design(LOGISTIC, RISE | {"ec50": 30}, DOSES.repeat(2), 5),
     "logistic in the log dose": Design(
-        "lo + (hi - lo)/(1 + 10**(h*(mid - x)))", {"lo": 0, "hi": 1, "mid": -6.8, "h": 1}, np.arange(-9, -4.9, 0.5), 0.06
+        "lo + (hi - lo)/(1 + 10**(h*(mid - x)))",
+        {"lo": 0, "hi": 1, "mid": -6.8, "h": 1},
+        np.arange(-9, -4.9, 0.5),
+        0.06,
     ),
     "two exponentials, as in Indometh": Design(
         "a*exp(-k1*x) + b*exp(-k2*x)", {"a": 0.5, "k1": 0.3, "b": 2.8, "k2": 2.4}, AFTER_A_BOLUS, 0.05
@@ -67,10 +70,15 @@ def holds_the_truth(name, seed):
 
 def proportional_assay(seed, cv=0.05):
     """Whether the 95% band holds a new reading at the lowest dose and at the highest, with Proportional and without."""
-    design, rng = Design(LOGISTIC, {"lo": 0.05, "hi": 2.5, "ec50": 1.3, "h": 1.2}, DOSES.repeat(3), 0), np.random.default_rng(seed)
+    design, rng = (
+        Design(LOGISTIC, {"lo": 0.05, "hi": 2.5, "ec50": 1.3, "h": 1.2}, DOSES.repeat(3), 0),
+        np.random.default_rng(seed),
+    )
     data = {"x": design.x, "y": design.mean(design.x) * rng.normal(1, cv, len(design.x))}
     new_y, found = design.mean(DOSES[[0, -1], None]) * rng.normal(1, cv, (2, 100)), []
     for model in (design.model(sigma=br.Proportional()), design.model()):
         bands = br.fit(model, data).predict({"x": DOSES[[0, -1]]})
-        found.append(((bands[["obs_lower"]].to_numpy() < new_y) & (new_y < bands[["obs_upper"]].to_numpy())).mean(axis=1))
+        found.append(
+            ((bands[["obs_lower"]].to_numpy() < new_y) & (new_y < bands[["obs_upper"]].to_numpy())).mean(axis=1)
+        )
     return found

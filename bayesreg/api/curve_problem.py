@@ -70,7 +70,7 @@ class SearchedProblem(Problem):
 
     @np.errstate(all="ignore")
     def direct_mode(self, priors: bool) -> Mode:
-        mode = self.survey.best if priors else find_modes(self.curve_fit(priors), self.starts or POLISHED)[0]
+        mode = self.survey.exact_best() if priors else find_modes(self.curve_fit(priors), self.starts or POLISHED)[0]
         return Mode(self.for_twin(priors), mode.values, mode.rss)
 
 

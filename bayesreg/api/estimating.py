@@ -97,7 +97,7 @@ def _curve_modes(problem: SearchedProblem, priors: bool) -> list[CurveMode]:
     except NoOptimum:
         if not priors or not problem.survey.fit.model.weak_priors:
             raise
-    return [require_optimum(problem.survey.best)]
+    return [problem.survey.exact_best()]
 
 
 @np.errstate(all="ignore")

@@ -102,7 +102,9 @@ def _fitted_values(band: Band) -> np.ndarray:
 def _first_grid(band: Band, within: tuple[float, float] | None) -> np.ndarray:
     """Even steps over the range, and the points at which the curve turns."""
     fitted = np.empty(0)
-    if within is None:
+    if within is None and (ends := band.origin.saved_ranges.get(band.name)):
+        within = ends[0], ends[1]
+    elif within is None:
         fitted = _fitted_values(band)
         within = (fitted[0], fitted[-1])
     elif band.origin.held is not None:

@@ -1,14 +1,14 @@
 """What a fit remembers of its model and its data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from bayesreg.data.basis import FormulaBasis
-from bayesreg.data.columns import as_fitted, level_key, require_no_misspelt_group
-from bayesreg.data.dataset import Basis, Dataset, Model, open_dataset
+from bayesreg.data.columns import NUMBER, as_fitted, level_key, require_no_misspelt_group
+from bayesreg.data.dataset import Basis, Dataset, Model, TableDataset, open_dataset
 from bayesreg.data.noise_units import noise_digest
 from bayesreg.data.rows import Rows
 from bayesreg.direct.solvers.summary import Summary, merge, reduce_rows
@@ -19,6 +19,8 @@ from bayesreg.model.noise import RowValues
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.resolution import Units, resolve_curve, resolve_linear
 
+_LONG = 100_000
+
 
 @dataclass
 class Origin:
@@ -26,7 +28,7 @@ class Origin:
 
     `set_aside` says which lines of its files were not rows. Under serial errors, `last` is the last row of each
     series. `digest` covers the columns of the noise, which the summary does not. `notes` are on a curve's weak
-    priors and modes.
+    priors and modes. `saved_ranges` are those of the numeric predictors, in a fit that was loaded.
     """
 
     model: Model
@@ -38,6 +40,7 @@ class Origin:
     last: Rows | None = None
     digest: Sequence[float] = ()
     notes: Sequence[str] = ()
+    saved_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"held": None}  # A pickled fit must not carry the training rows away.
@@ -84,6 +87,20 @@ class Origin:
             )
         return dataset
 
+    def ranges(self) -> dict[str, list[float]]:
+        """Of each numeric predictor, for `invert`. They are not worth another pass over long data."""
+        if self.held is None or not isinstance(self.basis, FormulaBasis) or self.summary.n > _LONG:
+            return {name: list(ends) for name, ends in self.saved_ranges.items()}
+        try:
+            dataset = self.dataset(None, "save")
+        except InputError:  # The rows have changed, or their weights are gone. The fit itself is still worth saving.
+            return {}
+        assert isinstance(dataset, TableDataset)
+        numbers = {
+            name: dataset.first.values[name] for name in self.basis.predictors if self.basis.kinds.get(name) == NUMBER
+        }
+        return {name: [float(own.min()), float(own.max())] for name, own in numbers.items()}
+
     def extended(self, more: Any, row_noise: Any) -> "Origin":
         model = self.model
         if isinstance(model, Linear) and model.has_noise_shape:
@@ -102,4 +119,6 @@ class Origin:
         for name, levels in extra.levels.items():
             require_no_misspelt_group(name, levels, self.summary.levels[name])
         set_aside = list(dict.fromkeys([*self.set_aside, *dataset.notes]))
-        return replace(self, model=model, summary=merge(self.summary, extra), held=None, set_aside=set_aside)
+        return replace(
+            self, model=model, summary=merge(self.summary, extra), held=None, set_aside=set_aside, saved_ranges={}
+        )

@@ -206,6 +206,7 @@ def write_fit(path: str | os.PathLike[str], origin: Origin, route: Route) -> Non
         "response_size": origin.units.response_size,
         "weak_priors": {name: models.prior_to_json(own) for name, own in origin.units.weak_priors.items()},
         "notes": origin.notes,
+        "ranges": origin.ranges(),
         "last_rows": None if origin.last is None else last_rows_to_json(origin.last),
         "digest": origin.digest,
         "set_aside": origin.set_aside,
@@ -226,6 +227,7 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[Origin, Route]:
         )
         _require_consistent(origin)
         origin.digest, origin.notes = content.get("digest", ()), content.get("notes", ())
+        origin.saved_ranges = content.get("ranges", {})
         if origin.units.time:
             origin.last = last_rows_from_json(content["last_rows"], origin.resolve(), len(basis.columns))
         return origin, _route_from_json(content["route"], origin)

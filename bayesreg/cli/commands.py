@@ -6,6 +6,7 @@ import os
 import secrets
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ import pandas as pd
 import bayesreg as br
 from bayesreg.arguments import percent
 from bayesreg.cli import options
+from bayesreg.cli.derived import derived_cells, derived_table
 from bayesreg.reading.files import open_table
 from bayesreg.reading.options import Purpose
-from bayesreg.results.tables import as_text, printable
+from bayesreg.results.tables import as_text, printable, text_table
 from bayesreg.storage.atomic import replacing
 
 _STATUS = {"agree": 0, "disagree": 1, "inconclusive": 3}
@@ -46,10 +48,21 @@ def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
-def _posterior_json(posterior: br.Posterior, prob: float) -> dict[str, Any]:
-    summary = posterior.summary(prob)
+def _posterior_json(posterior: br.Posterior, given: dict[str, Any]) -> dict[str, Any]:
+    prob = given["prob"]
     facts = {"n": posterior.n, "dropped": posterior.dropped, "method": posterior.method, "prob": prob}
-    return facts | {"summary": dict(zip(summary.index, _records(summary))), "notes": posterior.notes}
+    tables = {"summary": posterior.summary(prob)}
+    if given["derive"]:
+        tables["derived"] = derived_table(posterior, given["derive"], prob)
+    rows = {name: dict(zip(table.index, _records(table))) for name, table in tables.items()}
+    return facts | rows | {"priors": posterior.priors_in_force(), "notes": posterior.notes}
+
+
+def _posterior_text(posterior: br.Posterior, given: dict[str, Any]) -> str:
+    text = as_text(*posterior.page(given["prob"]))
+    if given["derive"]:
+        text += "\n\n" + text_table(derived_cells(posterior, given["derive"], given["prob"]))
+    return text
 
 
 def _picture_format(path: str) -> str:
@@ -89,7 +102,9 @@ def _write_files(posterior: br.Posterior, data: br.DataFile, given: dict[str, An
         posterior.save(given["save"])
     if given.get("plot"):
         rows = data if posterior._origin.held is None else None
-        ax = br.plot.bands(posterior, given["x"], prob=sorted({0.5, given["prob"]}), by=given["by"], data=rows)
+        ax = br.plot.bands(
+            posterior, given["x"], prob=sorted({0.5, given["prob"]}), by=given["by"], log_x=given["log_x"], data=rows
+        )
         with replacing(given["plot"]) as stream:
             ax.get_figure(root=True).savefig(stream, format=_picture_format(given["plot"]), dpi=150)  # type: ignore[union-attr]
 
@@ -107,14 +122,14 @@ def fit(**given: Any) -> int:
 
     \b
     bayesreg fit engel.csv "log(foodexp) ~ log(income)" --plot bands.png
-    bayesreg fit decay.csv "y ~ a*exp(-k*t)" --start a=10 --start k=0.5
+    bayesreg fit decay.csv "y ~ a*exp(-k*t)" --parameters a,k --derive "log(2)/k"
     """
     model, data = _prepare(given)
     posterior = br.sample(model, data, **_sampling(given)) if given["sample"] else br.fit(model, data)
-    prob = given["prob"]
-    click.echo(
-        json.dumps(_posterior_json(posterior, prob), indent=1) if given["as_json"] else as_text(*posterior.page(prob))
-    )
+    if given["as_json"]:
+        click.echo(json.dumps(_posterior_json(posterior, given), indent=1))
+    else:
+        click.echo(_posterior_text(posterior, given))
     _write_files(posterior, data, given)
     return 0 if posterior.converged else _STATUS["inconclusive"]
 
@@ -132,9 +147,9 @@ def reconcile(**given: Any) -> int:
     outcome = br.reconcile(model, data, **_sampling(given))
     if given["as_json"]:
         verdict = {"verdict": outcome.verdict, "reasons": outcome.reasons, "table": _records(outcome.table)}
-        click.echo(json.dumps(_posterior_json(outcome.posterior, given["prob"]) | verdict, indent=1))
+        click.echo(json.dumps(_posterior_json(outcome.posterior, given) | verdict, indent=1))
     else:
-        click.echo(f"{as_text(*outcome.posterior.page(given['prob']))}\n\n{outcome!r}")
+        click.echo(f"{_posterior_text(outcome.posterior, given)}\n\n{outcome!r}")
     _write_files(outcome.posterior, data, given)
     return _STATUS[outcome.verdict]
 
@@ -182,11 +197,39 @@ def predict(**given: Any) -> None:
     if given["groups"] and given["no_groups"]:
         raise br.InputError("Give either --groups or --no-groups.")
     groups = given["groups"] or not given["no_groups"]
-    if given["output"]:
-        with replacing(given["output"]) as stream:
-            notes = write_predictions(posterior, new, given["prob"], groups, stream)
-    else:
-        notes = write_predictions(posterior, new, given["prob"], groups, sys.stdout.buffer)
+    with replacing(given["output"]) if given["output"] else nullcontext(sys.stdout.buffer) as stream:
+        notes = write_predictions(posterior, new, given["prob"], groups, stream)
     scale = posterior._origin.basis.response
     for note in (*notes, f"The bands are {percent(given['prob'])} intervals for {scale}."):
+        click.echo(printable(note), err=True)
+
+
+@commands.command()
+@click.argument("saved")
+@click.argument("readings")
+@click.option("-o", "--output", metavar="FILE", help="Write here, and not to standard output.")
+@click.option("--reading", metavar="COLUMN", help="The readings. By default, the formula's left side.")
+@click.option("--samples", metavar="COLUMN", help="Readings that share a label in it are replicates of one unknown.")
+@click.option("--replicates", default=1, metavar="N", help="The number of measurements in each reading.")
+@click.option("--x", metavar="COLUMN", help="The predictor to solve for. READINGS gives any others, or --at does.")
+@click.option("--at", multiple=True, metavar="NAME=VALUE", help="The value of another predictor.")
+@click.option("--within", type=(float, float), metavar="LOW HIGH", help="The range to search; by default the data's.")
+@click.option("--weights", type=float, metavar="NUMBER", help="That of one measurement, for a model with weights.")
+@click.option("--noise-sd", type=float, metavar="NUMBER", help="That of one measurement, for a model with noise sds.")
+@options.prob_option
+@options.file_options
+def invert(**given: Any) -> None:
+    """Write the x that gave each of the READINGS under the SAVED posterior, with its interval, as CSV.
+
+    \b
+    bayesreg fit standards.csv "od ~ top*conc/(K + conc)" --parameters top,K --save assay.fit
+    bayesreg invert assay.fit plate.csv --samples sample -o results.csv
+    """
+    from bayesreg.cli.unknowns import write_unknowns
+
+    options.check_outputs([given["saved"], given["readings"]], [given["output"]])
+    posterior, readings = br.load(given["saved"]), options.data_file(given["readings"], given)
+    with replacing(given["output"]) if given["output"] else nullcontext(sys.stdout.buffer) as stream:
+        notes = write_unknowns(posterior, readings, given, stream)
+    for note in notes:
         click.echo(printable(note), err=True)

@@ -1,4 +1,4 @@
-"""Predictions as CSV that is safe to open in a spreadsheet."""
+"""Results as CSV that is safe to open in a spreadsheet."""
 
 from typing import Any, BinaryIO
 
@@ -26,6 +26,19 @@ def _as_text(cells: Any) -> Any:
     return compute.if_else(runs, compute.binary_join_element_wise("'", text, ""), text)
 
 
+def write_beside(
+    cells: pd.DataFrame, results: pd.DataFrame, prefix: str, stream: BinaryIO, has_header: bool = True
+) -> None:
+    """A file's own cells, and then the results, whose names take the prefix if any is in use."""
+    added = list(results.columns)
+    while set(added) & set(cells.columns):
+        added = [f"{prefix}_{name}" for name in added]
+    columns = [_as_text(cells.iloc[:, at]) for at in range(cells.shape[1])]
+    columns += [pa.array(results[name], from_pandas=True) for name in results]
+    names = _as_text([*cells.columns, *added]).to_pylist()
+    csv.write_csv(pa.Table.from_arrays(columns, names), stream, csv.WriteOptions(include_header=has_header))
+
+
 def write_predictions(posterior: Posterior, file: DataFile, prob: float, groups: Groups, stream: BinaryIO) -> list[str]:
     """The input's cells as they are, then the bands, a chunk at a time. Returns what was set aside."""
     wanted, labels = with_groups(posterior._origin.basis, posterior._route.model, groups).columns_in_use(fitting=False)
@@ -36,12 +49,5 @@ def write_predictions(posterior: Posterior, file: DataFile, prob: float, groups:
     used = list(dict.fromkeys(wanted + [name for name in noise if name in table.names]))
     for number, raw in enumerate(table.cells(range(len(table.names)))):
         bands = posterior.predict(table.typed(raw[used]), prob, groups=groups)
-        added = list(bands.columns)
-        while set(added) & set(table.names):
-            added = [f"predicted_{name}" for name in added]
-        columns = [_as_text(raw.iloc[:, at]) for at in range(len(table.names))] + [
-            pa.array(bands[name], from_pandas=True) for name in bands
-        ]
-        names = _as_text(table.names + added).to_pylist()
-        csv.write_csv(pa.Table.from_arrays(columns, names), stream, csv.WriteOptions(include_header=number == 0))
+        write_beside(raw.set_axis(table.names, axis=1), bands, "predicted", stream, has_header=number == 0)
     return table.notes

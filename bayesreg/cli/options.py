@@ -13,19 +13,21 @@ from bayesreg.errors import InputError, brief, suggestion
 from bayesreg.model import expression
 from bayesreg.model.formula import parse_formula
 from bayesreg.model.linear import Linear
-from bayesreg.model.noise import AR1
+from bayesreg.model.noise import AR1, Proportional
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.priors import EVIDENCE, PRIORS
 from bayesreg.reading.options import DataFile
 
 
 def read_value(text: str) -> Any:
-    """A number, a prior such as Normal(0, 2), "evidence", a formula or False. The text is parsed and never run."""
+    """A number, a prior such as Normal(0, 2), "evidence", a formula, Proportional() or False. The text is parsed and never run."""
     words = {"evidence": EVIDENCE, "false": False}
     if "~" in text:
         return text
     if text.strip().lower() in words:
         return words[text.strip().lower()]
+    if re.fullmatch(r"\s*(br\.)?proportional(\(\s*\))?\s*", text, re.IGNORECASE):
+        return Proportional()
     word = re.match(r"\s*(?:br\.)?([A-Za-z]\w*)", text)
     if word and word[1] not in PRIORS:
         raise InputError(f"{brief(text)} is not a number or a prior. {suggestion(word[1], [*PRIORS, EVIDENCE])}")
@@ -58,13 +60,13 @@ def _split(text: str) -> tuple[str | None, str]:
     return None, text
 
 
-def _by_name(option: str, texts: tuple[str, ...]) -> dict[str, Any]:
+def by_name(option: str, texts: tuple[str, ...], read: Callable[[str], Any] = read_value) -> dict[str, Any]:
     values = {}
     for text in texts:
         for name, value in map(_split, [text] if "(" in text or "[" in text else text.split(",")):
             if name is None or name in values:
                 raise InputError(f"{option} takes NAME=VALUE, once for each name, but got {brief(text)}.")
-            values[name] = read_value(value)
+            values[name] = read(value)
     return values
 
 
@@ -104,10 +106,12 @@ model_options = _stacked(
     click.option(
         "--sigma",
         metavar="SCALE",
-        help='A number, a prior such as "HalfNormal(1)", evidence, or a formula such as "~ x".',
+        help='A number, a prior such as "HalfNormal(1)", evidence, proportional, or a formula such as "~ x".',
     ),
     click.option("--correlation", metavar="AR1(…)", help='Serial errors, such as "AR1(year, by=lake)".'),
     click.option("--group-sd", metavar="SCALE", help='Every sd of the grouped terms; "Flat()" for fixed effects.'),
+    click.option("--parameters", multiple=True, metavar="A,B,…", help="Names to fit. Makes the model non-linear."),
+    click.option("--per", multiple=True, metavar="NAME=COLUMN", help="Give a parameter a value for each level."),
     click.option(
         "--start",
         multiple=True,
@@ -130,12 +134,16 @@ model_options = _stacked(
         default="raise",
         help="What to do with incomplete rows.",
     ),
+    click.option(
+        "--derive", multiple=True, metavar="EXPRESSION", help='Summarise this too, such as "ec50[B]/ec50[A]".'
+    ),
     prob_option,
     click.option("--draws", default=1000, show_default=True, help="Draws in each chain, when sampling."),
     click.option("--chains", default=4, show_default=True, help="Chains, when sampling."),
     click.option("--seed", type=int, help="Seed, when sampling."),
     click.option("--x", metavar="COLUMN", help="The predictor along a plot's x axis."),
     click.option("--by", metavar="COLUMN", help="A category to split a plot by."),
+    click.option("--log-x/--linear-x", default=None, help="A plot's x axis. It is a log axis if x spans decades."),
     click.option("--save", metavar="FILE", help="Save the posterior, for `bayesreg predict`."),
     file_options,
 )
@@ -178,23 +186,30 @@ def build_model(given: dict[str, Any], columns: Callable[[], Collection[str]]) -
         arguments["correlation"] = read_correlation(given["correlation"])
     if coef := given["coef"]:
         arguments["coef"] = (
-            read_value(coef[0]) if len(coef) == 1 and _split(coef[0])[0] is None else _by_name("--coef", coef)
+            read_value(coef[0]) if len(coef) == 1 and _split(coef[0])[0] is None else by_name("--coef", coef)
         )
-    if [text.strip().lower() for text in given["prior"]] == [EVIDENCE] and not given["start"] and not given["fixed"]:
+    is_a_curve = any(given[key] for key in ("parameters", "per", "start", "fixed"))
+    if [text.strip().lower() for text in given["prior"]] == [EVIDENCE] and not is_a_curve:
         return Linear(given["formula"], priors=EVIDENCE, **arguments)
     if EVIDENCE in [text.strip().lower() for text in given["prior"]]:
         raise InputError(
             "--priors evidence stands alone. Beside other priors, name what the evidence should choose, as in "
             "--sigma evidence --group-sd evidence --prior g_cor=evidence."
         )
-    named = {key: _by_name(f"--{key}", given[key]) for key in ("start", "prior", "fixed")}
-    if not named["start"] and not named["fixed"] and not _is_a_curve(given["formula"], named["prior"], columns):
+    named = {key: by_name(f"--{key}", given[key]) for key in ("start", "prior", "fixed")}
+    if not is_a_curve and not _is_a_curve(given["formula"], named["prior"], columns):
         return Linear(given["formula"], priors=named["prior"] or None, **arguments)
     if {"coef", "intercept", "group_sd"} & arguments.keys():
         raise InputError("--coef, --intercept and --group-sd are for linear models. Use --prior NAME=PRIOR.")
-    if "correlation" in arguments:
-        raise InputError("--correlation is for linear models.")
-    return Nonlinear(given["formula"], start=named["start"], priors=named["prior"], fixed=named["fixed"], **arguments)
+    return Nonlinear(
+        given["formula"],
+        parameters=[name.strip() for text in given["parameters"] for name in text.split(",")],
+        start=named["start"],
+        priors=named["prior"],
+        fixed=named["fixed"],
+        per=by_name("--per", given["per"], str.strip),
+        **arguments,
+    )
 
 
 def check_outputs(inputs: list[str], outputs: list[str | None]) -> None:

@@ -14,6 +14,7 @@ import matplotlib.pyplot as plt
 
 import bayesreg as br
 from bayesreg.arguments import percent
+from bayesreg.cli.derived import derived_cells
 from bayesreg.cli.words import model_in_words
 from bayesreg.results.tables import rows_used, shortened, summary_cells
 
@@ -58,7 +59,9 @@ def _command_line(given: dict[str, Any], command: Any) -> str:
 def render_page(outcome: br.Report, given: dict[str, Any], command: Any) -> str:
     posterior, prob = outcome.posterior, given["prob"]
     drawings = {
-        "bands": lambda: br.plot.bands(posterior, given["x"], prob=sorted({0.5, prob}), by=given["by"]),
+        "bands": lambda: br.plot.bands(
+            posterior, given["x"], prob=sorted({0.5, prob}), by=given["by"], log_x=given["log_x"]
+        ),
         "forest": lambda: br.plot.forest(posterior, prob=(0.5, prob)),
         "ppc": lambda: br.plot.ppc(posterior, seed=given["seed"]),
         "residuals": lambda: br.plot.residuals(posterior),
@@ -83,6 +86,7 @@ def render_page(outcome: br.Report, given: dict[str, Any], command: Any) -> str:
         words=model_in_words(posterior),
         priors=posterior.priors_in_force(),
         summary=shortened(summary_cells(posterior.summary(prob).drop(posterior._route.model.basis_names), prob), 200),
+        derived=derived_cells(posterior, given["derive"], prob),
         notes=posterior.page(prob)[3],
         percent=percent(prob),
         verdict=outcome.verdict,

@@ -211,7 +211,7 @@ class GriddedScale:
 
 @dataclass
 class WeightedMarginals:
-    """One row of `values` for each quantity. Between draws, the CDF is linear.
+    """One row of `values` for each quantity.
 
     Moments exist below `order`. One that does not is infinite for a quantity that `is_positive`.
     """
@@ -236,9 +236,13 @@ class WeightedMarginals:
         )
 
     def _steps(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each draw's weight is spread evenly about it, halfway to its nearer neighbour, which keeps the moments."""
         for values in self.values:
             order = np.argsort(values)
-            yield values[order], np.cumsum(self.weights[order]) - self.weights[order] / 2
+            ordered, totals = values[order], np.append(0, np.cumsum(self.weights[order]))
+            gaps = np.diff(ordered, prepend=ordered[0], append=ordered[-1]) / 2
+            reaches = np.minimum(gaps[:-1], gaps[1:])
+            yield np.column_stack([ordered - reaches, ordered + reaches]).ravel(), totals.repeat(2)[1:-1]
 
     def quantiles(self, probs: Sequence[float]) -> np.ndarray:
         return np.reshape(
@@ -247,4 +251,10 @@ class WeightedMarginals:
         )
 
     def cdf(self, values: np.ndarray) -> np.ndarray:
-        return np.reshape([np.interp(x, *steps, 0, 1) for x, steps in zip(values, self._steps())], values.shape)
+        found = np.empty(values.shape)
+        for row, (x, (knots, below)) in enumerate(zip(values, self._steps())):
+            # Between two values that have all but underflowed, the slope overflows.
+            found[row] = np.fmin(
+                np.interp(x, knots, below, 0, 1), np.append(below, 1)[np.searchsorted(knots, x, "right")]
+            )
+        return found

@@ -261,7 +261,9 @@ class Layout:
         """With no scales but those of the noise, and a flat prior on all that is unknown of it."""
         # Under a formula the parameter is log σ, and 1/σ is flat in that.
         flat = Jeffreys() if self.noise_formula else HalfFlat()
-        scales: dict[str, Scale] = {name: own if isinstance(own, float) else flat for name, own in self.noise_scales.items()}
+        scales: dict[str, Scale] = {
+            name: own if isinstance(own, float) else flat for name, own in self.noise_scales.items()
+        }
         unknown = [name for name, own in self.noise_shape.items() if not isinstance(own, float | Uniform)]
         settings = {name: LKJ(1) if name == RHO else Flat() for name in unknown}
         return replace(self._with_noise_shape(settings), scales=scales)

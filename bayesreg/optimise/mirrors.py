@@ -43,6 +43,7 @@ def _half_cycles(scatter: Scatter, point: np.ndarray, nonlinear: list[int]) -> d
 class Mirrors:
     def __init__(self, problem: Separable, scatter: Scatter) -> None:
         self.problem, self.scatter, members = problem, scatter, scatter.layout.members
+        self._known: dict[bytes, list[Image]] = {}
         self.starts = np.array([np.nan if own.start is None else own.start for own in members])
         alone = [[at] for at in problem.nonlinear]
         families = [[at for at in problem.nonlinear if scatter.families[at] == first] for (first,) in alone]
@@ -68,6 +69,11 @@ class Mirrors:
 
     def of(self, point: np.ndarray) -> list[Image]:
         """The images that are one move away, and within the bounds."""
+        if (key := point.tobytes()) not in self._known:
+            self._known[key] = self._find(point)
+        return self._known[key]
+
+    def _find(self, point: np.ndarray) -> list[Image]:
         problem, nonlinear = self.problem.solved_at(point), self.problem.nonlinear
         moves = list(itertools.islice(self._moves(point), _MOST_MOVES))
         if not moves:
@@ -83,14 +89,17 @@ class Mirrors:
 
     def _unsuitability(self, point: np.ndarray) -> tuple[float, ...]:
         """Nearest the start comes first; then positive; and then rising in the order of the parameters."""
-        is_given, nonlinear = ~np.isnan(self.starts), self.problem.nonlinear
-        given, units = self.starts[is_given], np.where(self.starts == 0, 1, np.abs(self.starts))[is_given]
-        distance = np.sum((np.arcsinh(10 * point[is_given] / units) - np.arcsinh(10 * given / units)) ** 2)
-        is_negative = point < 0
-        is_negative[list(_half_cycles(self.scatter, point, nonlinear))] = False
+        nonlinear, units = self.problem.nonlinear, np.where(self.starts == 0, 1, np.abs(self.starts))
+        is_reversed = point * self.starts < 0
+        # A size is judged by its ratio to the start, and a phase by its distance in half cycles.
+        gaps, is_negative = np.arcsinh(1e6 * point / units) - np.arcsinh(1e6 * self.starts / units), point < 0
+        for at, step in _half_cycles(self.scatter, point, nonlinear).items():
+            gaps[at], is_negative[at], is_reversed[at] = (point[at] - self.starts[at]) / step, False, False
+        squares = np.nan_to_num(gaps) ** 2
+        # Users guess the non-linear parameters with more care, so those count first.
+        totals = [is_reversed[nonlinear], squares[nonlinear], is_reversed, squares, is_negative[nonlinear], is_negative]
         sizes = (float(f"{abs(value):.5g}") for value in point[nonlinear])
-        signs = (point[is_given] * given < 0).sum()
-        return signs, round(distance, 3), int(is_negative[nonlinear].sum()), int(is_negative.sum()), *sizes
+        return *(round(float(own.sum()), 3) for own in totals), *sizes
 
     def preferred(self, point: np.ndarray, log_prior: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """The image to report, which is the very point given if no other is better."""

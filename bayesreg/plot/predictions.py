@@ -15,8 +15,10 @@ from matplotlib.patches import Patch
 from bayesreg.api.posterior import Posterior
 from bayesreg.api.prediction import Groups, rows_to_predict
 from bayesreg.arguments import count, interval_ends, percent
+from bayesreg.data.basis import FormulaBasis
+from bayesreg.model.formula import level_factor
 from bayesreg.plot.styling import COLORS, GREY, INK, canvas, on_axes, plain, scatter_points
-from bayesreg.plot.sweep import Sweep
+from bayesreg.plot.sweep import MAX_SPLITS, Sweep, require_posterior
 
 _KINDS = {"obs": "new observation", "mean": "mean"}
 _HIDDEN = dict.fromkeys(("pe_line", "observed_scatter", "xlabel", "ylabel"), False)
@@ -101,6 +103,15 @@ def _label(ax: Axes, sweep: Sweep, handles: list[Any], held: Mapping[str, Any] |
     ax.legend(handles=handles, loc="upper center" if sweep.is_category else "best", ncols=1 + sweep.is_category)
 
 
+def _split_by_default(posterior: Posterior, taken: list[str | None]) -> str | None:
+    require_posterior(posterior)
+    basis = posterior._origin.basis
+    if not isinstance(basis, FormulaBasis) or not basis.inputs:
+        return None
+    few = [name for name in basis.per if len(basis.levels[level_factor(name).label]) <= MAX_SPLITS]
+    return next((name for name in few if name not in (*taken, *basis.inputs)), None)
+
+
 def bands(
     posterior: Posterior,
     x: str | None = None,
@@ -110,6 +121,7 @@ def bands(
     by: str | None = None,
     at: Mapping[str, Any] | None = None,
     within: Any = None,
+    log_x: bool | None = None,
     groups: Groups = True,
     data: Any = None,
 ) -> Axes:
@@ -123,16 +135,20 @@ def bands(
     ax : Axes, optional
     prob : float or sequence
     by : str, optional
-        A category to split by. Only the widest bands are then drawn.
+        A category to split by. Only the widest bands are then drawn. By default, a curve that has parameters `per`
+        level of one column is split by that, if it has six levels or fewer.
     at : dict, optional
         Values for other predictors, which are otherwise held at their median or commonest level.
     within : (low, high), optional
         The range of x; by default the data's.
+    log_x : bool, optional
+        Whether x has a log axis. By default it has if its values are spread over decades, as doses are.
     groups : bool, or the names of some grouping factors
         As for `predict`. False shows a typical group.
     data : optional
         The rows, if the fit does not hold them.
     """
+    by = by or _split_by_default(posterior, [x, *(at or {})])
     probs = sorted(np.atleast_1d(prob).tolist(), key=interval_ends)[: 1 if by else None]
     sweep = Sweep(posterior, x, by, at, within, data, groups)
     noise: dict[str, Any] = {}
@@ -170,6 +186,7 @@ def bands(
         for kind, name in _KINDS.items():
             for depth, p in enumerate(probs, 1):
                 handles.append(Patch(facecolor=shade(kind, depth, by and GREY), label=f"{name}, {percent(p)}"))
+        sweep.set_scale(ax, log_x)
         _label(ax, sweep, handles, noise)
     return ax
 
@@ -183,6 +200,7 @@ def curves(
     prior: bool = False,
     at: Mapping[str, Any] | None = None,
     within: Any = None,
+    log_x: bool | None = None,
     groups: Groups = True,
     seed: int | None = 0,
     data: Any = None,
@@ -196,5 +214,6 @@ def curves(
         values = route.function_draws(rows, draws, np.random.default_rng(seed))
         lines = ax.plot(sweep.positions, values.T, color=COLORS[2 if prior else 0], alpha=0.4, linewidth=0.9)
         lines[0].set_label(f"{n} draws from the {'prior' if prior else 'posterior'}")
+        sweep.set_scale(ax, log_x)
         _label(ax, sweep, ax.get_legend_handles_labels()[0])
     return ax

@@ -1,10 +1,12 @@
 """The rows to predict for a plot: one predictor varies, and the others are held at typical values."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from bayesreg.api.posterior import Posterior
 from bayesreg.api.prediction import Groups, with_groups
@@ -14,7 +16,7 @@ from bayesreg.errors import InputError, brief, require_among
 from bayesreg.plot.styling import plain
 
 _POINTS = 200
-MAX_LEVELS = 40
+MAX_LEVELS, MAX_SPLITS = 40, 6
 
 
 def require_posterior(posterior: Any) -> None:
@@ -24,6 +26,8 @@ def require_posterior(posterior: Any) -> None:
 
 class Sweep:
     """`observed` holds the data's own x, and `grid` the values to predict at. Categories are at 0, 1, …"""
+
+    is_positive = spans_decades = False
 
     def __init__(
         self,
@@ -53,7 +57,7 @@ class Sweep:
         # Whether the rows to predict have the columns that their weights or noise sds are made from.
         self.has_own_weights = isinstance(basis, FormulaBasis) and {*basis.weight_columns} <= {*self.held, self.x, by}
         self._set_grid(within)
-        self.splits = self._levels(as_labels(frame[by], by), by, 6) if by else {None: slice(None)}
+        self.splits = self._levels(as_labels(frame[by], by), by, MAX_SPLITS) if by else {None: slice(None)}
 
     def _unsuitability(self, name: str) -> int:
         column = self.columns[name]
@@ -96,11 +100,29 @@ class Sweep:
         # The data's own values are added, so that a sharp feature near them is not stepped over.
         own = np.unique(column[(column >= low) & (column <= high)])
         own = own[np.linspace(0, len(own) - 1, min(len(own), 2 * _POINTS)).astype(int)]
-        if low > 0 and high > 100 * low:  # Such a range is likely to be shown on a log axis.
-            own = np.append(own, np.geomspace(low, high, _POINTS // 2)[1:-1])
+        self.least_positive = float(low if low > 0 else own[own > 0].min(initial=high))
+        self.is_positive = not is_date and low >= 0 < high
+        if self.is_positive and high > 10 * self.least_positive:  # Such a range may be shown on a log axis.
+            # Unlike even steps from zero, doses have most of their values in the lowest tenth of their range.
+            self.spans_decades = high >= 100 * self.least_positive and np.median(own) < high / 8
+            own = np.append(own, np.geomspace(self.least_positive / (1 if low else 30), high, _POINTS // 2)[:-1])
         between = np.linspace(low, high, 2 if self.kinds.get(self.x) == TRUTH else _POINTS)
         self.grid = self._in_own_units(self.x, np.union1d(between, own))
         self.positions, self.observed = np.asarray(self.grid), np.asarray(self._in_own_units(self.x, column))
+
+    def set_scale(self, ax: Axes, log_x: bool | None) -> None:
+        """A log axis has a short straight part if it must show zero, as for a blank."""
+        if log_x and not self.is_positive:
+            raise InputError(f"A log axis needs numbers that are not negative, and {self.x!r} has others.")
+        if not (self.spans_decades if log_x is None else log_x):
+            return
+        if self.positions[0] > 0:
+            ax.set_xscale("log")
+        else:
+            threshold = 10 ** math.floor(math.log10(self.least_positive))
+            ax.set_xscale("symlog", linthresh=threshold, linscale=0.6)
+            ax.set_xlim(-0.2 * threshold, 1.4 * self.positions[-1])
+        ax.xaxis.set_major_formatter("{x:g}")
 
     def new(self, level: Any = None) -> pd.DataFrame:
         return pd.DataFrame(self.held | ({self.by: level} if self.by else {}) | {self.x: self.grid})

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesreg.direct.marginals import WeightedMarginals
 from bayesreg.results.route import Marginals
 
 _NODES = (33, 129, 513)
@@ -67,6 +68,15 @@ def _one_side(part: Marginals, median: np.ndarray, unit: np.ndarray, end: np.nda
     return _Side(estimates[0], estimates[1], order, rule_error)
 
 
+def _of_draws(part: WeightedMarginals, median: np.ndarray, unit: np.ndarray) -> tuple[Estimate, Estimate]:
+    """No smooth rule can follow the steps in the tail of some draws, but the CDF can be read between each two."""
+    values = np.sort(part.values, axis=1)
+    masses = np.diff(part.cdf((values[:, 1:] + values[:, :-1]) / 2), prepend=0, append=1)
+    distances, no_error = (values - median[:, None]) / unit[:, None], np.zeros(len(values))
+    mean = np.vecdot(masses, distances)
+    return Estimate(mean, no_error), Estimate(np.vecdot(masses, (distances - mean[:, None]) ** 2), no_error)
+
+
 def moments_from_cdf(part: Marginals, least_tail: float) -> CdfMoments:
     """Read the CDF out to the tail probability `least_tail`. The quantiles only say where to read it."""
     lowest, lower, median, upper, highest = part.quantiles([least_tail, 0.16, 0.5, 0.84, 1 - least_tail]).T
@@ -81,4 +91,6 @@ def moments_from_cdf(part: Marginals, least_tail: float) -> CdfMoments:
         above.second.value + below.second.value - mean.value**2,
         above.second.error + below.second.error + (2 * np.abs(mean.value) + 1e-300) * mean.error,
     )
+    if isinstance(part, WeightedMarginals):
+        mean, variance = _of_draws(part, median, unit)
     return CdfMoments(median, unit, mean, variance, np.minimum(below.tail_order, above.tail_order))

@@ -162,6 +162,7 @@ class SavedFit(TypedDict):
     response_size: NotRequired[float]
     weak_priors: NotRequired[dict[str, dict[str, Any]]]
     notes: NotRequired[list[str]]
+    ranges: NotRequired[dict[str, tuple[float, float]]]
     last_rows: NotRequired[SavedLastRows | None]
     digest: NotRequired[list[float]]
     set_aside: NotRequired[list[str]]

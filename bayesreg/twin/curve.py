@@ -108,7 +108,8 @@ def curve_target(
                 _from_offsets(model, rows, values)
         return values
 
-    return Target(compiled.bind(data, centre, root), len(centre), parameters, np.linalg.slogdet(root)[1])
+    density, is_cheap = compiled.bind(data, centre, root), len(rows) * len(centre) < _FEW_ROWS
+    return Target(density, len(centre), parameters, np.linalg.slogdet(root)[1], is_cheap=is_cheap)
 
 
 def curve_mode(description: Description, model: CurveLayout, near: np.ndarray) -> Mode:

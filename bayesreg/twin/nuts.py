@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from bayesreg.errors import ConvergenceError
 from bayesreg.model.layout import Layout
-from bayesreg.results.diagnostics import diagnose
+from bayesreg.results.diagnostics import MIN_EFFECTIVE_DRAWS, diagnose
 from bayesreg.threads import one_blas_thread
 from bayesreg.twin.bridge import Bridged
 from bayesreg.twin.draws import Sampled
@@ -21,8 +21,10 @@ from bayesreg.twin.native import Native
 from bayesreg.twin.target import Target
 
 _STATISTICS = ("diverging", "energy", "logp", "n_steps", "depth", "step_size")
-# Tuning steps and target acceptance, from quickest to most careful.
-_SETTINGS = ((200, 0.8), (400, 0.9), (1000, 0.99), (2000, 0.999))
+# Tuning steps and target acceptance, from quickest to most careful. The last is only for a cheap target.
+_SETTINGS = ((200, 0.8), (400, 0.9), (1000, 0.99), (2000, 0.999), (2000, 0.99995))
+# A cheap chain that mixes slowly is run for up to so many draws, and thinned.
+_MOST_THINNED = 16_000
 
 
 class Run(NamedTuple):
@@ -111,20 +113,26 @@ def sample_target(
         raise ConvergenceError("PyMC's density or its gradient is not finite at the mode, so NUTS cannot start.")
     seeds = np.random.default_rng(seed).integers(2**62, size=len(_SETTINGS)).tolist()
     free = [at for at, name in enumerate(model.parameter_names) if name not in chosen]
-    for settings, own_seed in list(zip(_SETTINGS, seeds))[0 if target.is_simple else 1 :]:
-        points, statistics = _run(target, draws, chains, own_seed, settings, progress)
-        t = np.concatenate([batch["t"].flatten().to_numpy().reshape(-1, target.size)[-draws:] for batch in points])
+    thinning = 1
+    for settings, own_seed in list(zip(_SETTINGS, seeds))[
+        0 if target.is_simple else 1 : None if target.is_cheap else -1
+    ]:
+        points, statistics = _run(target, draws * thinning, chains, own_seed, settings, progress)
+        some = slice(-draws * thinning, None, thinning)
+        t = np.concatenate([batch["t"].flatten().to_numpy().reshape(-1, target.size)[some] for batch in points])
         values: np.ndarray = np.empty((len(t), len(model.parameter_names)))
         values[:, free] = target.parameters(t)
         for name, value in chosen.items():
             values[:, model.parameter_names.index(name)] = value
         values = values.reshape(chains, draws, -1)
         kept = {
-            name: np.array([batch[name].to_numpy(zero_copy_only=False)[-draws:] for batch in statistics])
+            name: np.array([batch[name].to_numpy(zero_copy_only=False)[some] for batch in statistics])
             for name in _STATISTICS
         }
         names = [model.parameter_names[at] for at in free]
         diagnostics = diagnose(np.moveaxis(values[:, :, free], 2, 0), names, int(kept["diverging"].sum()))
         if not diagnostics.has_failed and not (diagnostics.problems and chains * draws >= 2000):
             break
+        if target.is_cheap and diagnostics.ess < MIN_EFFECTIVE_DRAWS:
+            thinning = min(4 * thinning, max(_MOST_THINNED // draws, 1))
     return Run(Sampled(model, values, kept, diagnostics), t.reshape(chains, draws, -1))

@@ -23,6 +23,7 @@ class Target(NamedTuple):
     parameters: Callable[[np.ndarray], np.ndarray]
     log_constant: float
     is_simple: bool = False
+    is_cheap: bool = False
     # For a form that differs from the readable model: its density of the parameters, with no Jacobian.
     plain: Callable[[], Gradient] | None = None
 

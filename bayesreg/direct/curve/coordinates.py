@@ -137,11 +137,18 @@ class Coordinates:
         total = fit.noise.log_density(noise, squares * variance, log_det) + fit.log_prior(theta)
         total += len(self.linear) * np.log(2 * np.pi) / 2 - np.log(linear.lower.diagonal()).sum(axis=1)
         total += log_jacobian + log_slopes.sum(axis=0) + np.log(self.root.diagonal()).sum()
-        limits = self.basin.limits[self.free]
-        is_inside = ((limits[:, :1] <= own) & (own <= limits[:, 1:])).all(axis=0)
-        return _Evaluated(
-            theta, noise, linear, np.where(is_inside, total + self.basin.region.log_share(theta), -np.inf)
-        )
+        total += self.basin.region.log_share(theta)
+        return _Evaluated(theta, noise, linear, np.where(self._is_within_limits(theta, linear), total, -np.inf))
+
+    def _is_within_limits(self, theta: np.ndarray, linear: _Closed) -> np.ndarray:
+        """Where a term vanishes, a flat prior would give its coefficient endless volume at a negligible density."""
+        lower, upper = self.basin.limits.T
+        is_within = ((lower <= theta) & (theta <= upper))[:, self.free].all(axis=1)
+        widths = (upper - lower)[self.linear]
+        if np.isfinite(widths).any():
+            gaps = solve_transposed(linear.lower, linear.pull).T
+            is_within &= ((np.abs(gaps) < widths) & (linear.lower.diagonal() * widths > 1)).all(axis=1)
+        return is_within
 
     def log_density(self, coordinates: Sequence[np.ndarray]) -> np.ndarray:
         """log p(y, coordinates), times their share in the basin."""
@@ -149,13 +156,14 @@ class Coordinates:
         parts = blocks(points.shape[1], (len(self.linear) + 1) ** 2, 1 << 20)
         return np.concatenate([self._evaluate(points[:, part]).log_density for part in parts])
 
-    def parameters(self, points: np.ndarray, seed: int) -> np.ndarray:
-        """Rows of printed parameters, one for each column of `points`, with the linear ones drawn given the rest."""
+    def with_parameters(self, points: np.ndarray, start: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The log density, and a row for each printed parameter, with the linear ones drawn given the rest."""
         # These axes of the Sobol sequence come after any that the points themselves may have used.
-        first, found = len(points) + 2, []
-        normals = special.ndtri(sobol_points(points.shape[1], first + len(self.linear), seed)[:, first:].T)
+        first, logs, rows = len(points) + 2, [], []
+        normals = special.ndtri(sobol_points(start + points.shape[1], first + len(self.linear), seed)[start:, first:].T)
         for part in blocks(points.shape[1], (len(self.linear) + 1) ** 2, 1 << 20):
-            theta, noise, linear, _ = self._evaluate(points[:, part])
+            theta, noise, linear, log_density = self._evaluate(points[:, part])
             theta[:, self.linear] += solve_transposed(linear.lower, linear.pull + normals[:, part]).T
-            found.append(np.column_stack([theta, *self.fit.noise.printed(noise)]))
-        return np.concatenate(found)
+            rows.append(np.vstack([theta.T, *self.fit.noise.printed(noise)]))
+            logs.append(np.where(np.isfinite(log_density) & np.isfinite(rows[-1]).all(axis=0), log_density, -np.inf))
+        return np.concatenate(logs), np.hstack(rows)

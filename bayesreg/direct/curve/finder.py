@@ -36,6 +36,18 @@ def are_firm(problem: Separable, points: Points, variance: float) -> np.ndarray:
     return (is_outside | ((rises > 0.25) & (rises < 6))).all(axis=1)
 
 
+def _pulled_in(mode: CurveMode) -> CurveMode:
+    """A parameter that has run far along a plateau is brought back to where it begins to change the curve."""
+    problem, theta = mode.fit.separable(mode.sigma), mode.theta
+    for at in () if mode.converged and mode.is_regular else problem.nonlinear:
+        tried = np.tile(theta, (64, 1))
+        tried[:, at] /= 3.0 ** np.arange(64)
+        residuals = problem.residuals(np.clip(tried, problem.lower, problem.upper))
+        is_changed = ~(np.sum((residuals - residuals[0]) ** 2, axis=1) < 1e-6 * mode.sigma**2)
+        theta = np.clip(tried[max(is_changed.argmax() - 1, 0)], problem.lower, problem.upper)
+    return mode if (theta == mode.theta).all() else CurveMode(mode.fit, theta, mode.noise, mode.rss, converged=False)
+
+
 class Optima(NamedTuple):
     """`modes` holds the best and then the other firm ones. `points` holds every optimum, roughly."""
 
@@ -109,7 +121,7 @@ class Finder:
         points = distinct(problem, descend_together(problem, starts, 25, 1e-3))
         is_firm = are_firm(problem, points, rough.sigma**2)
         is_firm[0] = True
-        modes = [settle(fit, own, rough.sigma, from_nearby) for own in points.values[is_firm]]
+        modes = [_pulled_in(settle(fit, own, rough.sigma, from_nearby)) for own in points.values[is_firm]]
         highest = max(mode.height for mode in modes)
         for at, mode in enumerate(modes):
             if mode.height > highest - RIVAL_DROP and (image := self.preferred(mode.theta)) is not mode.theta:

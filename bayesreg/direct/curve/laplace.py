@@ -154,10 +154,14 @@ def plain_laplace(mode: CurveMode) -> Laplace:
     fit, widths = mode.fit, mode.fit.upper - mode.fit.lower
     widths[mode.sds < 0.1 * widths] = np.inf
     laplace = Laplace(fit.model, mode.theta, linearise(fit, mode.theta), widths)
-    draws = laplace.linear.draws(2048 if len(fit.rows) < _FEW_ROWS else 256, np.random.default_rng(0))
-    log_ratios = fit.log_joint(draws) - laplace.linear.log_density(draws)
-    # The weights' coefficient of variation bounds the error of any mean, in posterior sds.
-    variation = float(np.std(special.softmax(log_ratios)) * len(draws)) if np.isfinite(log_ratios).all() else math.inf
+    # A few draws are enough to reject most poor approximations.
+    for count in (64, 2048) if len(fit.rows) < _FEW_ROWS else (256,):
+        draws = laplace.linear.draws(count, np.random.default_rng(0))
+        log_ratios = fit.log_joint(draws) - laplace.linear.log_density(draws)
+        # The weights' coefficient of variation bounds the error of any mean, in posterior sds.
+        variation = float(np.std(special.softmax(log_ratios)) * count) if np.isfinite(log_ratios).all() else math.inf
+        if variation > 5 * PROMISED_ERROR:
+            break
     laplace.log_normaliser = float(special.logsumexp(log_ratios) - math.log(len(draws)))
     if variation <= PROMISED_ERROR:
         laplace.error, laplace.is_confirmed = variation, True

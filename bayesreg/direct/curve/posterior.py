@@ -52,7 +52,12 @@ def _integrate(basin: Basin, has_moments: np.ndarray, is_main: bool) -> _Piece:
     space, n = Coordinates(basin), len(basin.peaks[0].fit.rows)
     least = _count(_QUICK_CELLS, n, 512, 4096) if is_main else 512
     checked: Checked = integrate_checked(
-        space.log_density, _peaks(space), space.parameters, has_moments, least, _count(_MOST_CELLS, n, 2048, 1 << 16)
+        space.log_density,
+        _peaks(space),
+        space.with_parameters,
+        has_moments,
+        least,
+        _count(_MOST_CELLS, n, 2048, 1 << 16),
     )
     return _Piece(checked.values, checked.weights, checked.log_integral, checked.error)
 

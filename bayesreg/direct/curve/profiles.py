@@ -12,7 +12,7 @@ from bayesreg.optimise.batch import Points, descend_together, normal_equations, 
 
 _MOST_RUNGS = 26
 # A value this many times nearer to zero than the mode's stands for zero. One this many times further off is endless.
-_NEAR_ZERO, _FAR = 2000.0, 100.0
+_NEAR_ZERO, _FAR = 1000.0, 50.0
 
 
 def interval_score(mode: CurveMode, prob: float) -> float:
@@ -86,10 +86,10 @@ class Profiles:
             if not len(lanes):
                 break
             origin, side, value = origins[lanes], sides[lanes], here[lanes, at[lanes]]
-            wanted = origin + side * np.maximum(2.5 * np.abs(value - origin), 2 * units[lanes])
+            wanted = origin + side * np.maximum(3 * np.abs(value - origin), 2 * units[lanes])
             # Zero is often an edge, and much can change near it, so it is approached by ratios.
             is_nearing = np.isin(at[lanes], problem.nonlinear) & (side * value < -np.abs(origin) / _NEAR_ZERO)
-            wanted = np.where(is_nearing & (side * wanted > side * value / 3), value / 3, wanted)
+            wanted = np.where(is_nearing & (side * wanted > side * value / 4), value / 4, wanted)
             wanted = np.clip(wanted, problem.lower[at[lanes]], problem.upper[at[lanes]])
             last, older = here[lanes], before[lanes]
             last_value = np.where(value == origin, np.nan, older[np.arange(len(lanes)), at[lanes]])

@@ -8,10 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.curve.determinacy import local_mode, not_determined, require_identified, require_noise
+from bayesreg.direct.curve.determinacy import (
+    local_mode,
+    not_determined,
+    require_identified,
+    require_noise,
+    require_optimum,
+)
 from bayesreg.direct.curve.finder import Finder, Optima, find_optima
 from bayesreg.direct.curve.laplace import Laplace, plain_laplace
-from bayesreg.direct.curve.modes import CurveMode, require_enough_rows
+from bayesreg.direct.curve.modes import CurveMode, require_enough_rows, settle, sturdily
 from bayesreg.direct.curve.profiles import Profiles, interval_drop
 from bayesreg.direct.curve.weak import must_be_positive, suits_a_log, weak_priors
 from bayesreg.errors import ConvergenceError, InputError
@@ -108,10 +114,17 @@ class Survey:
     def best(self) -> CurveMode:
         return self.optima.modes[0]
 
+    def exact_best(self) -> CurveMode:
+        """To the last digit, which an integral does not need."""
+        best = self.best
+        return require_optimum(best if best.converged else settle(best.fit, best.theta, best.sigma, sturdily))
+
     @property
     def _rivals(self) -> list[CurveMode]:
+        """The other modes that fit nearly as well, and that the data hem in on every side."""
         best, *others = self.optima.modes
-        return [own for own in others if own.is_regular and own.height > best.height + _LEAST_MASS]
+        near = [own for own in others if own.is_regular and own.converged and own.height > best.height + _LEAST_MASS]
+        return [own for own in near if np.isfinite(self.profiles(own).limits(best.height - own.height + 1)).all()]
 
     def _confirmed(self) -> Laplace | None:
         """Laplace's posterior, if it is accurate."""
@@ -135,7 +148,7 @@ class Survey:
     def _has_a_plateau(self) -> bool:
         if not (self.best.is_regular and self.best.converged):
             return True
-        return any(self._open(mode, _PLATEAU) for mode in [self.best, *self._rivals])
+        return any(self._open(mode, _PLATEAU) for mode in self._peaks())
 
     def _take_weak_priors(self) -> None:
         weak = weak_priors(self.finder, self.best, self._rivals, self.profiles(self.best))

@@ -19,8 +19,8 @@ from bayesreg.model.priors import LogNormal, Normal, Prior
 _WIDTHS = 5.0
 # The widths that the data's scales give: in ranges of y, and at most this in a log.
 _RANGES_IF_LINEAR, _RANGES = 3.0, 1.0
-_LOG_SD = 1.5
-_MOST_LOG_SD = 3.0
+_LOG_SD = 1.0
+_MOST_LOG_SD = 2.0
 
 
 class WeakPriors(NamedTuple):
@@ -38,20 +38,19 @@ def must_be_positive(mode: CurveMode) -> np.ndarray:
 
 
 def suits_a_log(value: float, lower: float, upper: float) -> bool:
-    """Whether an interval about the value is more nearly symmetric in the log."""
-    if not 0 < lower < value < upper:
+    """Whether an interval about the value is wide enough for it to matter, and more nearly symmetric in the log."""
+    if not 0 < lower < value < upper or upper < 1.5 * lower:
         return False
     in_logs, as_it_is = math.log(upper / value) / math.log(value / lower), (upper - value) / (value - lower)
     return upper == math.inf or abs(math.log(in_logs)) < abs(math.log(as_it_is))
 
 
-def _width(reaches: np.ndarray, of_the_scales: float, rivals: np.ndarray) -> float:
+def _width(reaches: np.ndarray, standard_error: float, of_the_scales: float, rivals: np.ndarray) -> float:
     """`reaches` are the distances to the ends of the interval, and `rivals` those to other modes."""
-    closed = reaches[np.isfinite(reaches)]
-    least = max(of_the_scales, 1.5 * closed.min(initial=reaches.min() if len(closed) else 0))
-    if len(closed) == 2:
-        least = max(least, min(closed.max(), 5 * closed.min()))
-    return max(min(_WIDTHS * reaches.max(), least), 3 * np.abs(rivals).max(initial=0))
+    # A plateau can put both ends far away, and the peak's own width is then the better guide.
+    near, far = min(reaches.min(), 2.5 * standard_error), reaches.max()
+    least = max(of_the_scales, 1.5 * near if near < math.inf else 0, min(far, 5 * near) if far < math.inf else 0)
+    return max(min(_WIDTHS * far, least), 3 * np.abs(rivals).max(initial=0))
 
 
 def _rounded(centre: float, sd: float) -> tuple[float, float]:
@@ -63,7 +62,7 @@ def _rounded(centre: float, sd: float) -> tuple[float, float]:
 def _note(names: Sequence[str], limits: np.ndarray, is_positive: np.ndarray) -> str:
     sides = []
     for side, is_open in (
-        ("lower", np.isinf(limits[:, 0]) | (is_positive & (limits[:, 0] == 0))),
+        ("lower", np.isinf(limits[:, 0]) | (is_positive & (limits[:, 0] <= 0))),
         ("upper", np.isinf(limits[:, 1])),
     ):
         if is_open.any():
@@ -88,8 +87,13 @@ def weak_priors(finder: Finder, best: CurveMode, rivals: Sequence[CurveMode], pr
         if (centre != profiles.first.values[0]).any():
             profiles = Profiles(CurveMode(fit, centre, best.noise, best.rss), positions, drop)
     centre, is_positive = profiles.mode.theta, must_be_positive(profiles.mode)
+    for _, plane in finder.images(centre):
+        # Where the other sign only mirrors the curve, nothing is lost by leaving it out.
+        if plane is not None and np.count_nonzero(plane) == 1:
+            is_positive |= (plane != 0) & (centre > 0)
     limits = profiles.limits(drop)[np.isin(profiles.positions[::2], positions)]
     ranges = np.ptp(fit.rows.y) / np.abs(fit.curve.slopes(centre)[1]).max(axis=1)
+    errors = profiles.mode.sds if profiles.mode.is_regular else np.full(len(centre), np.inf)
     priors: dict[str, Prior] = {}
     for at, (lower, upper) in zip(positions, limits):
         value, others, is_linear = (
@@ -99,12 +103,12 @@ def weak_priors(finder: Finder, best: CurveMode, rivals: Sequence[CurveMode], pr
         )
         if (others > 0).all() and not is_linear and (is_positive[at] or suits_a_log(value, lower, upper)):
             reaches = np.abs(np.log(np.array([max(lower, 0), upper]) / value))
-            sd = _width(reaches, min(_RANGES * ranges[at] / value, _LOG_SD), np.log(others / value))
+            sd = _width(reaches, errors[at] / value, min(_RANGES * ranges[at] / value, _LOG_SD), np.log(others / value))
             priors[fit.model.names[at]] = LogNormal(*_rounded(math.log(value), min(sd, _MOST_LOG_SD)))
         else:
             of_the_scales = ranges[at] * (_RANGES_IF_LINEAR if is_linear else _RANGES)
             if not of_the_scales < math.inf:
                 of_the_scales = abs(value) or 1.0
-            sd = _width(np.abs(np.array([lower, upper]) - value), of_the_scales, others - value)
+            sd = _width(np.abs(np.array([lower, upper]) - value), errors[at], of_the_scales, others - value)
             priors[fit.model.names[at]] = Normal(*_rounded(value, sd))
     return WeakPriors(priors, centre, _note(list(priors), limits, is_positive[positions]))

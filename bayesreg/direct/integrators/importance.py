@@ -1,7 +1,8 @@
 """Integrates a smooth log density of any number of variables by weighted Sobol points, and measures its own error."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,10 @@ _FAIRLY_EVEN = 0.7
 _EVEN = 0.87
 _INTERPOLATED = 8192
 
+# From columns of points, the place of the first in its Sobol sequence and that sequence's seed, to the log density and
+# some rows of quantities, which may be drawn at random given each point.
+type WithQuantities = Callable[[np.ndarray, int, int], tuple[np.ndarray, np.ndarray]]
+
 
 def _target_of_refit(sample: WeightedPoints, terms: Terms) -> np.ndarray:
     """Weights that favour the points that matter most to the error."""
@@ -30,17 +35,30 @@ def _target_of_refit(sample: WeightedPoints, terms: Terms) -> np.ndarray:
 class Integration:
     """The points so far. There may be up to `most`, which is a power of two.
 
-    A density that `is_costly` is interpolated, if it can be.
+    A density that `is_costly` is interpolated, if it can be. `with_quantities` stands in for the density at each point.
     """
 
-    def __init__(self, log_density: LogDensity, peaks: Sequence[Peak], is_costly: bool, most: int) -> None:
+    def __init__(
+        self,
+        log_density: LogDensity,
+        peaks: Sequence[Peak],
+        is_costly: bool,
+        most: int,
+        with_quantities: WithQuantities | None = None,
+    ) -> None:
+        self.with_quantities = with_quantities
         self.log_density, self.most, is_costly = log_density, most, is_costly and len(peaks) == 1
         self.proposal, self.n_refits = Proposal.around(log_density, peaks), 0
         self.sample = self._points(0, 128 if is_costly else _FIRST_COUNT)
         self.to_interpolate = self.proposal.points(0, _INTERPOLATED) if is_costly else None
 
-    def _points(self, start: int, stop: int) -> WeightedPoints:
-        return WeightedPoints.of(self.log_density, self.proposal.points(start, stop, seed=self.n_refits))
+    def _points(self, start: int, stop: int, seed: int | None = None) -> WeightedPoints:
+        seed = self.n_refits if seed is None else seed
+        proposed = self.proposal.points(start, stop, seed)
+        if self.with_quantities is None:
+            return WeightedPoints.of(self.log_density, proposed)
+        log_density, quantities = self.with_quantities(proposed.points, start, seed)
+        return replace(WeightedPoints.with_ratios(proposed, log_density - proposed.log_density), quantities=quantities)
 
     def _extend(self, count: int) -> None:
         self.sample = self.sample.joined(self._points(len(self.sample), count))
@@ -52,7 +70,7 @@ class Integration:
 
     def repeat(self, count: int, seed: int) -> WeightedPoints:
         """From the same proposal, and independent of the points so far."""
-        return WeightedPoints.of(self.log_density, self.proposal.points(0, count, seed))
+        return self._points(0, count, seed)
 
     def _refit(self, sample: WeightedPoints, terms: Terms, as_mixture: bool, count: int) -> None:
         self.proposal = self.proposal.refitted(
@@ -61,11 +79,9 @@ class Integration:
         self.n_refits += 1
         self.sample = self._points(0, count)
 
-    def learn_from(self, sample: WeightedPoints, count: int) -> None:
-        """Go on to so many points, with a new proposal if the weights of a `sample` from this one are uneven."""
-        if sample.effective < _FAIRLY_EVEN * len(sample):
-            self._refit(sample, sample.terms(sample.points[:0]), True, count)
-        self.extended(count)
+    def learn_from(self, sample: WeightedPoints, watched: Watched) -> None:
+        """Refit the proposal to a larger `sample` from it, which has shown that the points so far were not enough."""
+        self._refit(sample, sample.terms(watched(sample)), True, min(len(sample), self.most))
 
     def _by_interpolation(self, watched: Watched) -> tuple[WeightedPoints, Error] | None:
         while self.to_interpolate:

@@ -41,7 +41,8 @@ class Terms(NamedTuple):
 class WeightedPoints:
     """`points` are columns, and `scores` are the same in coordinates that are near standard normal.
 
-    `log_ratios` are the logs of the density over the proposal's. The last two fields are as in `Proposed`.
+    `log_ratios` are the logs of the density over the proposal's. The next two fields are as in `Proposed`.
+    `quantities` has a row for each of any that were found along with the density.
     """
 
     points: np.ndarray
@@ -50,11 +51,12 @@ class WeightedPoints:
     log_ratios: np.ndarray
     log_thinning: np.ndarray
     normals: np.ndarray
+    quantities: np.ndarray
 
     @classmethod
     def with_ratios(cls, proposed: Proposed, log_ratios: np.ndarray) -> "WeightedPoints":
         points, scores, log_density, log_thinning, normals = proposed
-        return cls(points, scores, log_density, log_ratios, log_thinning, normals)
+        return cls(points, scores, log_density, log_ratios, log_thinning, normals, points[:0])
 
     @classmethod
     def of(cls, log_density: LogDensity, proposed: Proposed) -> "WeightedPoints":

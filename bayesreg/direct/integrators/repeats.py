@@ -2,23 +2,23 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from bayesreg.direct.integrators.importance import PROMISED_ERROR, WANTED_ERROR, Integration
+from bayesreg.direct.integrators.importance import PROMISED_ERROR, WANTED_ERROR, Integration, WithQuantities
 from bayesreg.direct.integrators.peak import LogDensity, Peak
 from bayesreg.direct.integrators.points import WeightedPoints
 from bayesreg.direct.integrators.tempering import tempered
 from bayesreg.errors import ConvergenceError
 
-# From columns of points and a seed, to a row of the quantities of interest for each. They may be drawn at random.
-type Quantities = Callable[[np.ndarray, int], np.ndarray]
-
 _REPEATS = 3
-_MOST_TEMPERED = 1 << 17
+# Past this, the points only serve to find the moments, which fewer are then made to keep.
+_MOST_KEPT = 1 << 14
+_TEMPERED = 1 << 13
 
 
 class Checked(NamedTuple):
@@ -30,44 +30,43 @@ class Checked(NamedTuple):
     error: float
 
 
-def _values(quantities: Quantities, sample: WeightedPoints, seed: int) -> np.ndarray:
+def _watched(is_watched: np.ndarray, sample: WeightedPoints) -> np.ndarray:
     """A point with no weight may be so far out that its values overflow, so it stands at the heaviest."""
-    values = quantities(sample.points, seed)
-    return np.where((sample.weights > 1e-100)[:, None], values, values[sample.weights.argmax()])
+    values = sample.quantities[is_watched]
+    return np.where(sample.weights > 1e-100, values, values[:, [sample.weights.argmax()]])
 
 
-def _pooled(samples: Sequence[WeightedPoints], quantities: Quantities, is_watched: np.ndarray) -> Checked:
+def _pooled(samples: Sequence[WeightedPoints], is_watched: np.ndarray) -> Checked:
     """Of one sample, or of two independent ones, whose gap then counts as an error too."""
-    values = [_values(quantities, sample, seed) for seed, sample in enumerate(samples)]
-    errors = [own.error(own.terms(rows.T[is_watched])).of_means for own, rows in zip(samples, values)]
-    every, log_ratios = np.vstack(values), np.concatenate([sample.log_ratios for sample in samples])
-    weights, error = special.softmax(log_ratios), math.hypot(*errors) / len(samples)
+    errors = [own.error(own.terms(_watched(is_watched, own))).of_means for own in samples]
+    pooled = reduce(WeightedPoints.joined, samples)
+    standard, weights = pooled.standardised(_watched(is_watched, pooled)), pooled.weights
+    error = math.hypot(*errors) / len(samples)
     if len(samples) > 1:
-        sds = np.sqrt(weights @ (every - weights @ every) ** 2)
-        gaps = (samples[0].weights @ values[0] - samples[1].weights @ values[1]) / sds
-        gap = max(np.abs(gaps[is_watched]).max(initial=0), abs(samples[0].log_integral - samples[1].log_integral))
-        error = max(error, gap / 2)
-    return Checked(every, weights, float(special.logsumexp(log_ratios) - math.log(len(weights))), error)
+        gaps = standard @ np.append(samples[0].weights, -samples[1].weights)
+        error = max(error, np.abs([*gaps, samples[0].log_integral - samples[1].log_integral]).max() / 2)
+    if len(pooled) > _MOST_KEPT and error <= PROMISED_ERROR:
+        weights = pooled.balanced(slice(0, _MOST_KEPT), np.vstack([standard, standard**2]))
+    return Checked(pooled.quantities.T, weights, pooled.log_integral, float(np.nan_to_num(error, nan=np.inf)))
 
 
-def _by_weights(integration: Integration, quantities: Quantities, is_watched: np.ndarray, least: int) -> Checked:
+def _by_weights(integration: Integration, is_watched: np.ndarray, least: int, repeats: int) -> Checked:
     """Each half is adapted until it is nearly accurate alone. Any failure shows the proposal where it is too thin."""
-    for attempt in range(_REPEATS):
-        # The coordinates alone are watched here, since the quantities cost another pass.
-        sample = integration.until_accurate(lambda own: own.points[:0], 0, math.sqrt(2) * WANTED_ERROR)[0]
-        count = max(len(sample), least)
-        halves = [integration.extended(count), integration.repeat(count, seed=1000 + attempt)]
-        found = _pooled(halves, quantities, is_watched)
-        if found.error <= WANTED_ERROR or count >= integration.most:
+    watched = partial(_watched, is_watched)
+    for attempt in range(repeats):
+        count = max(len(integration.until_accurate(watched, 0, math.sqrt(2) * WANTED_ERROR)[0]), least)
+        halves = [integration.extended(count), integration.repeat(count, seed=1000 + integration.n_refits)]
+        found = _pooled(halves, is_watched)
+        if found.error <= WANTED_ERROR or attempt == repeats - 1:
             break
-        integration.learn_from(halves[0].joined(halves[1]), 2 * count)
+        integration.learn_from(halves[0].joined(halves[1]), watched)
     return found
 
 
 def integrate_checked(
     log_density: LogDensity,
     peaks: Sequence[Peak],
-    quantities: Quantities,
+    with_quantities: WithQuantities,
     is_watched: np.ndarray,
     least: int,
     most: int,
@@ -75,12 +74,17 @@ def integrate_checked(
     """The best result, whose error may still be too large. Each half of it has `least` to `most` points."""
     found, seen = [], None
     with contextlib.suppress(ConvergenceError, np.linalg.LinAlgError):
-        integration = Integration(log_density, peaks, False, most)
+        integration = Integration(log_density, peaks, False, most, with_quantities)
+        found.append(_by_weights(integration, is_watched, least, _REPEATS))
         seen = integration.sample
-        found.append(_by_weights(integration, quantities, is_watched, least))
-        seen = integration.sample
-    count = min(most // 2, 1 << 15)
-    while not (found and found[-1].error <= PROMISED_ERROR) and count <= min(2 * most, _MOST_TEMPERED):
-        found.append(_pooled([tempered(log_density, peaks, seen, count)], quantities, is_watched))
-        count *= 4
-    return min(found, key=lambda own: np.nan_to_num(own.error, nan=np.inf))
+    for count in (min(_TEMPERED, most), 2 * most):
+        if found and found[-1].error <= PROMISED_ERROR:
+            break
+        particles = tempered(log_density, peaks, seen, count)
+        particles = replace(particles, quantities=with_quantities(particles.points, 0, 0)[1])
+        found.append(_pooled([particles], is_watched))
+        # Weights need far fewer evaluations than tempering does, once they know where the mass is.
+        if seen is not None and count <= most:
+            integration.learn_from(particles, partial(_watched, is_watched))
+            found.append(_by_weights(integration, is_watched, least, _REPEATS))
+    return min(found, key=lambda own: own.error)

@@ -1,13 +1,27 @@
 """Points that fill the unit cube evenly."""
 
+from functools import lru_cache
+
 import numpy as np
+
+# Scrambling takes longer than making so few numbers, so they are kept.
+_MOST_KEPT = 1 << 16
+
+
+def _scrambled(n: int, size: int, seed: int) -> np.ndarray:
+    from scipy.stats import qmc
+
+    points = qmc.Sobol(size, rng=seed).random(n) + 2.0**-31
+    points.flags.writeable = False
+    return points
+
+
+_kept = lru_cache(maxsize=48)(_scrambled)
 
 
 def sobol_points(n: int, size: int, seed: int) -> np.ndarray:
     """Scrambled Sobol points, which are repeatable and far more even than random ones. None is at 0."""
-    from scipy.stats import qmc
-
-    return qmc.Sobol(size, rng=seed).random(n) + 2.0**-31
+    return (_kept if n * size <= _MOST_KEPT else _scrambled)(n, size, seed)
 
 
 def run_of(weights: np.ndarray, run: slice) -> tuple[np.ndarray, np.ndarray]:

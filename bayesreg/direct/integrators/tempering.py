@@ -70,5 +70,7 @@ def tempered(log_density: LogDensity, peaks: Sequence[Peak], seen: WeightedPoint
             points[is_taken], logs[is_taken] = trial[is_taken], new[is_taken]
         if not left:
             blank = np.zeros(count)
-            return WeightedPoints(points.T, points.T, blank, np.repeat(log_integrals, size), blank, points.T[:0])
+            return WeightedPoints(
+                points.T, points.T, blank, np.repeat(log_integrals, size), blank, points.T[:0], points.T[:0]
+            )
     raise ConvergenceError("The posterior could not be reached from its modes. Give firmer priors.")
