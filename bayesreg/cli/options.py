@@ -20,7 +20,7 @@ from bayesreg.reading.options import DataFile
 
 
 def read_value(text: str) -> Any:
-    """A number, a prior such as Normal(0, 2), "evidence", a formula, Proportional() or False. The text is parsed and never run."""
+    """A number, a prior, "evidence", a formula, Proportional() or False. The text is parsed and never run."""
     words = {"evidence": EVIDENCE, "false": False}
     if "~" in text:
         return text

@@ -70,10 +70,9 @@ def write_unknowns(posterior: Posterior, file: DataFile, given: dict[str, Any], 
         own = posterior.invert(readings[rows.index], x, at=at | held, samples=labels, **options)
         found.append(pd.DataFrame(own).set_axis(rows.index if labels is None else labels.drop_duplicates().index))
     answers = pd.concat(found).sort_index()[["reading", "replicates", "lower", "median", "upper", "flag"]]
+    # A spreadsheet would take -inf for a formula. The flag says that the end is open.
+    answers = answers.replace([-np.inf, np.inf], np.nan)
     answers = answers.rename(columns={name: f"{x}_{name}" for name in ("lower", "median", "upper")})
     write_beside((raw[keys] if samples else raw).loc[answers.index], answers, "estimated", stream)
-    flagged = np.count_nonzero(answers["flag"])
-    return [
-        *table.notes,
-        f"The intervals are {percent(given['prob'])} intervals for {x}. {flagged:,} of {len(answers):,} rows have a flag.",
-    ]
+    flagged = f"{np.count_nonzero(answers['flag']):,} of {len(answers):,} rows have a flag."
+    return [*table.notes, f"The intervals are {percent(given['prob'])} intervals for {x}. {flagged}"]

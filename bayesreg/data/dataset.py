@@ -177,7 +177,7 @@ def _require_known_labels(dataset: TableDataset) -> None:
         for name in expression.names_in(test.node):
             if name in dataset.first.labels:
                 levels = list(map(level_key, dataset.first.labels[name].in_use().levels))
-                require_among(labels, levels, f"level of {name!r} called")
+                require_among(labels, levels, f"level of {name!r}")
 
 
 def open_dataset(

@@ -44,7 +44,7 @@ def _pulled_in(mode: CurveMode) -> CurveMode:
         tried[:, at] /= 3.0 ** np.arange(64)
         residuals = problem.residuals(np.clip(tried, problem.lower, problem.upper))
         is_changed = ~(np.sum((residuals - residuals[0]) ** 2, axis=1) < 1e-6 * mode.sigma**2)
-        theta = np.clip(tried[max(is_changed.argmax() - 1, 0)], problem.lower, problem.upper)
+        theta = np.clip(tried[max(int(is_changed.argmax()) - 1, 0)], problem.lower, problem.upper)
     return mode if (theta == mode.theta).all() else CurveMode(mode.fit, theta, mode.noise, mode.rss, converged=False)
 
 
