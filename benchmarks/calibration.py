@@ -1,6 +1,6 @@
 """The long simulations behind the tables in the docs, which it rewrites.
 
-    python benchmarks/calibration.py [check] [reconcile] [loo] [groups] [bands]
+    python benchmarks/calibration.py [check] [reconcile] [loo] [groups] [bands] [curves]
 
 `check` gets draws that are made here, from SciPy's distributions.
 """
@@ -8,8 +8,10 @@
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import band_coverage
+import curve_coverage
 import numpy as np
 import pandas as pd
 import random_models
@@ -150,6 +152,20 @@ def calibrate_bands(pool, count=2000):
     publish("coverage", [f"In {count:,} simulations", "Covered", "By the plain model"], rows, "smooths-and-noise.md")
 
 
+def calibrate_curves(pool, count=300):
+    rows = []
+    for name in curve_coverage.DESIGNS:
+        found = pool.map(partial(curve_coverage.holds_the_truth, name), range(count), chunksize=10)
+        covered = np.array([own for own in found if own is not None])
+        rows.append(
+            [name, f"{count - len(covered)}", f"{covered.mean(axis=0).min():.1%} to {covered.mean(axis=0).max():.1%}"]
+        )
+    publish("designs", [f"In {count} simulations", "Refused", "Covered, over the parameters"], rows, "curves.md")
+    shares = np.mean(list(pool.map(curve_coverage.proportional_assay, range(count), chunksize=10)), axis=0)
+    rows = [[name, *(f"{share:.1%}" for share in own)] for name, own in zip(("`Proportional()`", "One sigma"), shares)]
+    publish("assay", ["Noise", "Covered at the lowest dose", "At the highest"], rows, "curves.md")
+
+
 if __name__ == "__main__":
     parts = {
         "check": calibrate_check,
@@ -157,6 +173,7 @@ if __name__ == "__main__":
         "loo": calibrate_loo,
         "groups": calibrate_groups,
         "bands": calibrate_bands,
+        "curves": calibrate_curves,
     }
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
         for name in sys.argv[1:] or parts:

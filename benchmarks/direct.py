@@ -6,7 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import lmfit
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
@@ -102,30 +101,6 @@ def predictions():
         np.testing.assert_allclose(mixture.predict(new)[:200], mixture.predict(new[:200]), rtol=0, atol=1e-7)
         ours = typical_seconds(lambda mixture=mixture: mixture.predict(new))
         yield Result(f"the same, quadrature over {label}", "our closed form", ours, closed.ours, 1 / 10)
-
-
-def curve_race(n):
-    x = np.linspace(0, 10, n)
-    y = 5 * np.exp(-0.6 * x) + 1 + np.random.default_rng(0).normal(0, 0.1, n)
-    start = {"a": 1.0, "k": 1.0, "c": 0.0}
-    model, peer = (
-        br.Nonlinear("y ~ a*exp(-k*x) + c", start=start),
-        lmfit.Model(lambda x, a, k, c: a * np.exp(-k * x) + c),
-    )
-
-    def ours():
-        estimate = br.mle(model, {"x": x, "y": y})
-        return estimate.coef.values, estimate.se.values
-
-    def theirs():
-        found = peer.fit(y, x=x, **start).params.values()
-        return [p.value for p in found], [p.stderr for p in found]
-
-    return race(f"curve with standard errors, {n:,} rows", "lmfit", ours, theirs, 2, 1e-5)
-
-
-def curves():
-    yield from map(curve_race, (50, 100_000))
 
 
 def estimator():

@@ -2,6 +2,7 @@
 
 import sys
 
+import curves
 import direct
 import groups
 import matplotlib.pyplot as plt
@@ -18,9 +19,9 @@ SUITES = [
         direct.blas_limit,
         direct.formulas,
         direct.predictions,
-        direct.curves,
         direct.estimator,
     ),
+    *(curves.against_lmfit, curves.against_pymc, curves.unknowns),
     *(direct.files, direct.command_line, groups.against_lme4, groups.many_groups),
     *(smooths.against_mgcv, smooths.against_pygam, smooths.against_nlme, smooths.against_arima),
     *(sampling.slopes_against_bambi, sampling.against_bambi, sampling.long_data),

@@ -28,9 +28,15 @@ KINDS = {
     "crossed": lambda: br.fit(br.Linear("y ~ sqrt(x) + offset(w/9) + (x|g) + (1|c:w)", priors="evidence"), DATA),
     "smooth": lambda: br.fit(br.Linear("y ~ s(x, k=4)", weights="1/sqrt(w)"), DATA),
     "noise": lambda: br.fit(br.Linear("y ~ sqrt(x) + (1|g)", sigma="~ w", correlation=br.AR1("x", by="g")), DATA),
+    "levels": lambda: br.fit(
+        br.Nonlinear("y ~ a*(1 - exp(-k*x)) + d*(c == 'p')", parameters=["k", "d"], per={"a": "w"}), DATA[12:]
+    ),
+    "proportional": lambda: br.fit(
+        br.Linear("y ~ sqrt(x)", sigma=br.Proportional(), correlation=br.AR1("x")), DATA[3:]
+    ),
 }
 # The format version in which a kind first appeared, if that was not 1.
-SINCE = {"slopes": 2, "crossed": 2, "smooth": 2, "noise": 2}
+SINCE = {"slopes": 2, "crossed": 2, "smooth": 2, "noise": 2, "levels": 3, "proportional": 3}
 
 if __name__ == "__main__":
     (FOLDER / str(VERSION)).mkdir(exist_ok=True)

@@ -34,6 +34,7 @@ def test_derivatives_and_the_twins_functions(name):
     from bayesreg.twin.expression import GUARDED_FUNCTIONS
 
     inner = {1: "a*x + 1" if name == "arccosh" else "a*x", 2: "a*x, a**2", 3: "x > 0.5, a*x, a**3"}[arity(name)]
+    inner = {"voigt_profile": "3*a*x - 1, a**2, a/2", "clip": "a*x, a/3, a**2"}.get(name, inner)
     tree, x = parse(f"{name}({inner})"), np.array([0.2, 0.9])
     values, slopes = Curve(Tape(tree, ["a"], ["x"]), x[:, None]).slopes(np.array([0.7]))
     above, below = (evaluate(tree, {"a": 0.7 + step, "x": x}) for step in (1e-6, -1e-6))
@@ -127,31 +128,6 @@ def test_parameters_that_the_data_do_not_determine(frame, rng, verb):
         verb(br.Nonlinear("y ~ a*b*x + c", start={"a": 1, "b": 1, "c": 1}), frame)
 
 
-@pytest.mark.parametrize("noise", [0, 0.02, 0.1])
-@pytest.mark.parametrize("seed", range(6))
-def test_a_sigmoid_on_a_step(noise, seed):
-    x = np.linspace(-3, 3, 20)
-    data = {"x": x, "y": (x > 0) + np.random.default_rng(seed).normal(0, noise, 20)}
-    model = br.Nonlinear("y ~ top/(1 + exp(-k*(x - mid)))", start={"top": 1, "k": 1, "mid": 0.1})
-    with pytest.raises(br.InputError, match=r"'k'.* not determined by the data"):
-        br.fit(model, data)
-    try:
-        said = repr(br.mle(model, data))
-    except br.InputError as error:
-        said = str(error).replace("'", "")
-    assert "k is not determined by the data" in said or "k, mid are not determined" in said
-
-
-def test_a_plateau_asks_for_a_prior():
-    data = {"x": [1, 2, 3, 5, 7, 10], "y": [6.1, 7.2, 8.9, 8.6, 10.4, 9.7]}
-    for verb in (br.fit, br.sample):
-        with pytest.raises(br.InputError, match=r"'k' is not determined.*plateau.*prior"):
-            verb(
-                br.Nonlinear("y ~ a*(1 - exp(-k*x))", start={"a": 10, "k": 1}),
-                {"x": data["x"][1:], "y": data["y"][1:]},
-            )
-
-
 @pytest.mark.parametrize("share", ["(x/e)**h/(1 + (x/e)**h)", "1/(1 + (e/x)**h)", "1/(1 + exp(h*(log(e) - log(x))))"])
 def test_dose_zero(rng, share):
     x = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30], 6)
@@ -177,19 +153,15 @@ def test_bands_bend_where_the_curve_does(rng):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_collapsed_importance_sample_is_never_an_answer(seed):
+def test_a_sine_within_bounds_from_a_poor_start(seed):
     x = np.linspace(0, 20, 200)
     data = {"x": x, "y": 5 * np.sin(2 * x + 0.5) + np.random.default_rng(seed).normal(0, 0.5, 200)}
     priors = {"a": br.Uniform(0, 10), "w": br.Uniform(0.1, 5), "p": br.Uniform(-3.2, 3.2)}
     model = br.Nonlinear("y ~ a*sin(w*x + p)", start={"a": 4, "w": 1.6, "p": 0}, priors=priors)
-    try:
-        frequency = br.fit(model, data).summary().loc["w"]
-    except br.ConvergenceError as error:
-        assert "cannot correct it" in str(error)
-    else:
-        # The Cramér-Rao bound for a frequency is σ·√(24/n)/(a·range).
-        assert frequency["sd"] == pytest.approx(0.5 * np.sqrt(24 / 200) / (5 * 20), rel=0.2)
-        assert frequency["mean"] == pytest.approx(2, abs=0.006)
+    frequency = br.fit(model, data).summary().loc["w"]
+    # The Cramér-Rao bound for a frequency is σ·√(24/n)/(a·range).
+    assert frequency["sd"] == pytest.approx(0.5 * np.sqrt(24 / 200) / (5 * 20), rel=0.2)
+    assert frequency["mean"] == pytest.approx(2, abs=0.006)
 
 
 @pytest.mark.parametrize("noise", [0.2, 0.8])

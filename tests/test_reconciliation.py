@@ -109,11 +109,11 @@ def test_a_banana_rejects_plain_laplace(rng):
 
 
 def test_a_poor_approximation_is_told_from_a_different_model(frame, monkeypatch):
-    from bayesreg.direct.curve import importance
+    from bayesreg.direct.curve import posterior
 
-    monkeypatch.setattr(importance, "_MIN_EFFECTIVE_DRAWS", 10**9)
+    monkeypatch.setattr(posterior, "PROMISED_ERROR", 0)
     model = br.Nonlinear("rise ~ a*(1 - exp(-k*t))", start={"a": 5}, priors={"k": br.LogNormal(0, 1)}, sigma=2)
-    with pytest.raises(br.ConvergenceError, match=r"br\.sample"):
+    with pytest.raises(br.ConvergenceError, match="firmer priors"):
         br.fit(model, frame[::6])
     report = br.reconcile(model, frame[::6], seed=0)
     assert report.verdict == "disagree" and "same model, but the approximation is poor" in report.reasons[0]

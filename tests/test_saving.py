@@ -16,6 +16,8 @@ from saved_kinds import DATA, FOLDER, KINDS, SINCE
 import bayesreg as br
 from bayesreg.storage import archive
 
+TOLERANCES = {"nuts": 0.15, "importance": 0.01, "slopes": 0.005, "crossed": 1e-4, "levels": 0.3, "proportional": 0.05}
+
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_round_trip_changes_nothing_and_old_files_open(kind, tmp_path):
@@ -31,7 +33,7 @@ def test_a_round_trip_changes_nothing_and_old_files_open(kind, tmp_path):
         assert_allclose(
             old.predict(DATA),
             fit.predict(DATA),
-            atol={"nuts": 0.15, "importance": 0.01, "slopes": 0.005, "crossed": 1e-4}.get(kind, 1e-7),
+            atol=TOLERANCES.get(kind, 1e-7),
         )
 
 
@@ -161,7 +163,9 @@ def places(value, path=()):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("version", "kind"), [(1, "quadrature"), (1, "laplace"), *((2, kind) for kind in KINDS)])
+@pytest.mark.parametrize(
+    ("version", "kind"), [(1, "quadrature"), (1, "laplace"), (2, "importance"), *((3, kind) for kind in KINDS)]
+)
 def test_any_key_of_the_wrong_type_is_refused_or_harmless(version, kind, tmp_path):
     with zipfile.ZipFile(FOLDER / str(version) / f"{kind}.fit") as source:
         members = {name: source.read(name) for name in source.namelist()}

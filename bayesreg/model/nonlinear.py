@@ -136,9 +136,9 @@ class Nonlinear(NoiseModel):
             needed = (own.name for own in _arguments_of(expression) if own.default is own.empty)
             names += [name for name in needed if name not in self.fixed]
         self._set(parameters=tuple(dict.fromkeys([*names, *self.per])))
-        self._check_parameters()
         if isinstance(expression, str):
             self._check_columns(expression)
+        self._check_parameters()
 
     def _shared_name(self, name: str) -> str:
         """ec50, for ec50[A]."""

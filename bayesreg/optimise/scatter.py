@@ -14,7 +14,7 @@ from bayesreg.model import expression
 from bayesreg.model.expression import Node
 from bayesreg.model.functions import BY_LEVEL
 from bayesreg.model.layout import CurveLayout
-from bayesreg.optimise.waves import Spectrum, nyquist, waves_in
+from bayesreg.optimise.waves import Spectrum, waves_in
 
 # No user's name has a space at its end.
 _PART = "part "
@@ -176,8 +176,8 @@ class Scatter:
         """For each wave: its angle, the rows at the ends of its input, and how far it may turn between them."""
         found = []
         for angle, along in waves_in(self.layout.tree, self.inputs):
-            x = self.inputs[along]
-            found.append((angle, np.array([x.argmin(), x.argmax()]), nyquist(x) * np.ptp(x) * (1 + 1e-9)))
+            x, highest = self.inputs[along], self.spectra[along].highest
+            found.append((angle, np.array([x.argmin(), x.argmax()]), highest * np.ptp(x) * (1 + 1e-9)))
         return found
 
     def angles(self, angle: Node, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -186,7 +186,7 @@ class Scatter:
         return expression.evaluate(angle, values | dict(zip(self.layout.parameters, points.T[:, :, None])))
 
     def is_aliased(self, points: np.ndarray) -> np.ndarray:
-        """Whether some wave is quicker than Nyquist's. A slower one would then fit even rows just as well."""
+        """Whether some wave is quicker than the rows resolve, so that a slower one would fit them as well."""
         found = np.zeros(len(points), bool)
         for angle, ends, widest in self._widest_angles:
             if set(expression.names_in(angle)) - self.columns.keys():

@@ -37,12 +37,15 @@ def distinct(problem: Separable, points: Points, most: int = _MOST_KEPT) -> Poin
 
 def _polished(problem: Separable, scatter: Scatter, guesses: np.ndarray, count: int) -> Points:
     """Half of those polished are the best guesses. The rest are fair ones, which may lie in other basins."""
-    scored = with_best_linear(problem, guesses[~scatter.is_aliased(guesses)]).ranked()
+    # Where hardly any guess is slow enough, the user's bounds ask for a quick wave.
+    is_aliased = scatter.is_aliased(guesses)
+    heeds_aliases = is_aliased.mean() < 0.95
+    scored = with_best_linear(problem, guesses[~(is_aliased & heeds_aliases)]).ranked()
     ranks = np.geomspace(count // 2, max(len(scored.costs) // 2, count), count // 2).astype(int)
     chosen = np.union1d(np.arange(count // 2), ranks)
     rough = descend_together(problem, scored.values[chosen[chosen < len(scored.costs)]], 6, 1e-2)
     found = descend_together(problem, distinct(problem, rough, count // 3).values, 25, 1e-3)
-    return found.take(~scatter.is_aliased(found.values))
+    return found.take(~(scatter.is_aliased(found.values) & heeds_aliases))
 
 
 def _recombined(problem: Separable, scatter: Scatter, best: Points, n: int, rng: np.random.Generator) -> np.ndarray:

@@ -11,6 +11,7 @@ from bayesreg.model.expression import Node
 PERIODIC = ("sin", "cos", "tan", "sinc")
 _MOST_BINS = 1 << 20
 _PEAKS = 12
+_ENOUGH_UNEVEN, _PAST_NYQUIST = 30, 6
 
 
 class Wave(NamedTuple):
@@ -26,28 +27,35 @@ def waves_in(tree: Node, inputs: Mapping[str, np.ndarray]) -> Iterator[Wave]:
             yield Wave(angle, along[0])
 
 
-def nyquist(x: np.ndarray) -> float:
-    """In radians for each unit of x."""
-    gaps = np.diff(np.unique(x))
-    return float(np.pi / np.median(gaps)) if len(gaps) else np.inf
-
-
 class Spectrum:
-    """The periodogram of y along x, with both put in bins so that uneven rows cost no more than even ones."""
+    """The periodogram of y along x, with both put in bins so that uneven rows cost no more than even ones.
+
+    `highest` is the quickest frequency that the rows resolve, in radians for each unit of x. For even rows that is
+    Nyquist's. Uneven ones have no aliases, and if there are enough of them it is several times as high.
+    """
 
     def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.lowest, self.highest = 1 / np.ptp(x), nyquist(x)
+        distinct, share = np.unique(x), (x - x.min()) / np.ptp(x)
+        self.lowest, nyquist = 1 / np.ptp(x), np.pi / float(np.median(np.diff(distinct)))
+        gaps = np.diff(distinct) * nyquist / np.pi
+        is_uneven = len(distinct) >= _ENOUGH_UNEVEN and abs(np.exp(2j * np.pi * gaps.cumsum()).mean()) < 0.7
+        self.highest = nyquist * (_PAST_NYQUIST if is_uneven else 1)
         width = max(np.pi / self.highest / 4, np.ptp(x) / _MOST_BINS)
-        share = (x - x.min()) / np.ptp(x)
-        binned = np.bincount(np.rint((x - x.min()) / width).astype(int), y - np.polyval(np.polyfit(share, y, 1), share))
-        size = 1 << (4 * len(binned)).bit_length()
+        bins = np.rint((x - x.min()) / width).astype(int)
+        size = 1 << (4 * int(bins.max())).bit_length()
         frequencies = 2 * np.pi * np.fft.rfftfreq(size, width)
+        if is_uneven:
+            # Rows on some lattice, such as whole days, echo every frequency at that lattice's own.
+            window = np.abs(np.fft.rfft(np.bincount(bins), size)) / len(x)
+            echoes = frequencies[(window > 0.7) & (frequencies > nyquist)]
+            self.highest = min(self.highest, echoes.min(initial=np.inf) / 2)
+        binned = np.bincount(bins, y - np.polyval(np.polyfit(share, y, 1), share))
         power = np.abs(np.fft.rfft(binned, size)) * (frequencies <= self.highest)
         peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
         self.peaks = np.append(frequencies[peaks[np.argsort(-power[peaks])[:_PEAKS]]], self.lowest)
 
     def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Half are at the peaks, and the rest anywhere up to Nyquist's frequency."""
+        """Half are at the peaks, and the rest anywhere up to the highest frequency."""
         at_peaks = self.peaks[(len(self.peaks) * rng.random(n) ** 2).astype(int)]
         even, by_ratio = rng.uniform(0, self.highest, n), self.lowest * (self.highest / self.lowest) ** rng.random(n)
         return np.choose(rng.integers(4, size=n), [at_peaks, at_peaks, even, by_ratio])

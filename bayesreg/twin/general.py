@@ -110,6 +110,12 @@ class General:
             coef_root if own.name == "coef" else np.eye(count) * (spread if own.ndim == 1 else 0.1)
             for own, count in zip(self.head, self.counts)
         ]
+        if self.model.is_proportional:
+            # Either part of the noise may be nearly all of it.
+            is_floor, is_cv = (
+                np.repeat([own.name == name for own in self.head], self.counts) for name in ("sigma", CV)
+            )
+            return [centres[0] - 3 * is_floor, centres[0] - 3 * is_cv], linalg.block_diag(*roots)
         is_alike = np.allclose(centres[0], centres[1], rtol=0, atol=0.5)
         return centres[:1] if is_alike else centres, linalg.block_diag(np.empty((0, 0)), *roots)
 
@@ -211,7 +217,9 @@ class General:
         self._set_weights(np.full(len(self.stretches), 1 / self.weights.mean()))
         first_root = linalg.block_diag(first_root, np.eye(n_offsets))
         peaks = [whitened_at_peak(bind, np.pad(own, (0, n_offsets)), first_root, is_log, rounds=6) for own in centres]
-        masses = [evaluate(*peak, np.zeros(self.size))[0] + np.linalg.slogdet(peak[1])[1] for peak in peaks]
+        masses = [evaluate(*peak, np.zeros(self.size))[0] for peak in peaks]
+        if for_sampling:
+            masses = [height + np.linalg.slogdet(root)[1] for height, (_, root) in zip(masses, peaks)]
         centre, root = peaks[int(np.argmax(np.nan_to_num(masses, nan=-np.inf)))]
         if len(self.stretches) > 1:
             self._set_weights(evaluate(centre, root, np.zeros(self.size))[3])

@@ -20,6 +20,7 @@ from bayesreg.results.route import blocks
 
 # No sd of a log or a logit is taken to be larger than this, at first.
 _WIDEST_LOG = 1.5
+_FEW = 6
 
 
 class _Closed(NamedTuple):
@@ -65,7 +66,10 @@ class Coordinates:
         normals = [prior if isinstance(prior := model.priors[at], Normal) else None for at in self.linear]
         self.prior_precision = np.array([own.sd**-2 if own else 0.0 for own in normals])
         self.prior_gap = np.array([own.mu if own else 0.0 for own in normals]) - mode.theta[self.linear]
-        self.is_sheared = "sigma" in model.theta_names and not model.is_proportional
+        has_sigma = "sigma" in model.theta_names and not model.is_proportional
+        # Many parameters all widen with σ, which no proposal would learn, so they are measured in its units instead.
+        self.is_stretched = has_sigma and len(self.free) > _FEW
+        self.is_sheared = has_sigma and not self.is_stretched
         self.centre, self.root = self._unbounded(mode), np.eye(len(self.free))
         scaled = mode.sigma * mode.root[self.free] / np.exp(self._bounded(self.centre[:, None])[1])
         if self.free:
@@ -123,7 +127,8 @@ class Coordinates:
 
     def _evaluate(self, points: np.ndarray) -> _Evaluated:
         fit, size, mode = self.fit, len(self.free), self.mode
-        own, log_slopes = self._bounded(self.centre[:, None] + self.root @ points[:size])
+        stretch = np.exp(points[size]) / mode.sigma if self.is_stretched else 1.0
+        own, log_slopes = self._bounded(self.centre[:, None] + self.root @ points[:size] * stretch)
         theta = np.tile(mode.theta, (points.shape[1], 1))
         theta[:, self.free] = own.T
         noise, log_jacobian = fit.noise.at(list(points[size:]))
@@ -136,7 +141,7 @@ class Coordinates:
         linear, squares = self._closed_form(products, variance)
         total = fit.noise.log_density(noise, squares * variance, log_det) + fit.log_prior(theta)
         total += len(self.linear) * np.log(2 * np.pi) / 2 - np.log(linear.lower.diagonal()).sum(axis=1)
-        total += log_jacobian + log_slopes.sum(axis=0) + np.log(self.root.diagonal()).sum()
+        total += log_jacobian + log_slopes.sum(axis=0) + size * np.log(stretch) + np.log(self.root.diagonal()).sum()
         total += self.basin.region.log_share(theta)
         return _Evaluated(theta, noise, linear, np.where(self._is_within_limits(theta, linear), total, -np.inf))
 

@@ -90,6 +90,11 @@ def require_optimum(mode: CurveMode) -> CurveMode:
     fit = mode.fit
     if fit.penalised or fit.model.has_noise_shape:
         require_noise(mode)
+    if steps := [at for at in fit.curve.tape.stepwise if fit.model.members[at].is_default and not mode.is_regular]:
+        raise NoOptimum(
+            f"{listing(fit.model.parameters[at] for at in steps)} only moves a step, so any value between two rows "
+            "fits as well, and it has no standard error. Use br.fit, which gives it an interval."
+        )
     require_identified(mode)
     if vague := _vague(mode):
         profiles = Profiles(mode, vague, reach=0.1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesreg.direct.curve.density import CurveFit, input_columns
 from bayesreg.direct.curve.modes import CurveMode, from_nearby, on_rows, settle
+from bayesreg.direct.curve.noise import Whitening
 from bayesreg.errors import InputError, locate
 from bayesreg.optimise.batch import Points, Separable, descend_together, normal_equations, with_best_linear
 from bayesreg.optimise.least_squares import inverse_gram_root
@@ -34,18 +35,6 @@ def are_firm(problem: Separable, points: Points, variance: float) -> np.ndarray:
     rises = (costs - points.costs[:, None]) / variance
     is_outside = ((probes < problem.lower) | (probes > problem.upper)).any(axis=2)
     return (is_outside | ((rises > 0.25) & (rises < 6))).all(axis=1)
-
-
-def _pulled_in(mode: CurveMode) -> CurveMode:
-    """A parameter that has run far along a plateau is brought back to where it begins to change the curve."""
-    problem, theta = mode.fit.separable(mode.sigma), mode.theta
-    for at in () if mode.converged and mode.is_regular else problem.nonlinear:
-        tried = np.tile(theta, (64, 1))
-        tried[:, at] /= 3.0 ** np.arange(64)
-        residuals = problem.residuals(np.clip(tried, problem.lower, problem.upper))
-        is_changed = ~(np.sum((residuals - residuals[0]) ** 2, axis=1) < 1e-6 * mode.sigma**2)
-        theta = np.clip(tried[max(int(is_changed.argmax()) - 1, 0)], problem.lower, problem.upper)
-    return mode if (theta == mode.theta).all() else CurveMode(mode.fit, theta, mode.noise, mode.rss, converged=False)
 
 
 class Optima(NamedTuple):
@@ -121,7 +110,7 @@ class Finder:
         points = distinct(problem, descend_together(problem, starts, 25, 1e-3))
         is_firm = are_firm(problem, points, rough.sigma**2)
         is_firm[0] = True
-        modes = [_pulled_in(settle(fit, own, rough.sigma, from_nearby)) for own in points.values[is_firm]]
+        modes = [settle(fit, own, rough.sigma, from_nearby) for own in points.values[is_firm]]
         highest = max(mode.height for mode in modes)
         for at, mode in enumerate(modes):
             if mode.height > highest - RIVAL_DROP and (image := self.preferred(mode.theta)) is not mode.theta:
@@ -138,11 +127,20 @@ def _without_repeats(modes: list[CurveMode]) -> list[CurveMode]:
     return kept
 
 
+def _in_proportion(fit: CurveFit) -> CurveFit:
+    """With the weights that y itself suggests if the noise is nearly all in proportion to the mean."""
+    floor = float(np.quantile(np.abs(fit.rows.y[fit.rows.y != 0]), 0.1))
+    weighted = CurveFit(fit.model, fit.rows)
+    weighted.whitening = Whitening(fit.noise.plain(1 / np.hypot(floor, fit.rows.y)))
+    return weighted
+
+
 def find_optima(fit: CurveFit, count: int = POLISHED) -> tuple[Finder, Optima]:
-    """Where the noise changes from row to row, the search is repeated with the weights that the first one implies."""
+    """Where the noise changes from row to row, the search is repeated with weights, which may lead elsewhere."""
     finder = Finder(fit)
-    optima = finder.optima(fit.start[None], count)
-    if (fit.model.is_proportional or fit.model.noise_formula) and finder.problem.nonlinear:
-        finder = Finder(optima.modes[0].fit)
-        optima = finder.optima(np.vstack([optima.modes[0].theta, optima.points]), count)
-    return finder, optima
+    first = finder.optima(fit.start[None], count)
+    if not (fit.model.is_proportional or fit.model.noise_formula):
+        return finder, first
+    finder = Finder(_in_proportion(fit) if fit.model.is_proportional else first.modes[0].fit)
+    second = finder.optima(np.vstack([first.modes[0].theta, first.points]), count)
+    return finder, Optima(_without_repeats(first.modes + second.modes), np.vstack([second.points, first.points]))

@@ -11,6 +11,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit
 from bayesreg.direct.curve.noise import scale_of
 from bayesreg.errors import ConvergenceError, InputError, locate
+from bayesreg.optimise.batch import Points, descend_together
 from bayesreg.optimise.least_squares import Solution, inverse_gram_root, levenberg_marquardt, solve
 from bayesreg.results.route import Mode
 
@@ -156,6 +157,26 @@ def from_nearby(fit: CurveFit, sigma: float, start: np.ndarray) -> Solution:
     return levenberg_marquardt(fit.residuals(sigma), start, 40, damping=1e-10)
 
 
+def _onto_a_kink(fit: CurveFit, sigma: float, found: Solution) -> Solution:
+    """A breakpoint's best place is often at a row, where no derivative vanishes. A pattern search needs none."""
+    problem, here = fit.separable(sigma), Points(found.x[None], np.array([found.cost]))
+    moves = np.kron([[1], [-1]], np.eye(len(found.x))[problem.nonlinear])
+    size = 1e-3 * (np.abs(found.x) + 1e-3 * np.abs(found.x[problem.nonlinear]).max())
+    for _ in range(200):
+        tried = descend_together(problem, here.values + size * moves, 4, 1e-12, moves == 0).ranked()
+        if tried.costs[:1].sum() and tried.costs[0] < here.costs[0] * (1 - 1e-14):
+            here, size = tried.take([0]), 2 * size
+        elif (size := size / 8).max() < 1e-11 * np.abs(found.x).max():
+            return Solution(here.values[0], float(here.costs[0]), True)
+    return found
+
+
+def _finished(minimise: Minimiser, fit: CurveFit, sigma: float, start: np.ndarray) -> Solution:
+    found = minimise(fit, sigma, start)
+    is_stuck = not found.converged and found.cost < math.inf and fit.curve.tape.has_kinks
+    return _onto_a_kink(fit, sigma, found) if is_stuck and not all(fit.curve.tape.is_linear) else found
+
+
 def first_sigma(fit: CurveFit) -> float:
     """Small, to let the data speak. A large σ can hold θ in a poorer mode at the prior's peak."""
     if not fit.penalised or not (fit.model.unknown_scales or fit.model.has_noise_shape):
@@ -163,35 +184,47 @@ def first_sigma(fit: CurveFit) -> float:
     return 1e-3 * float(np.std(fit.whitening(fit.rows.y)) or 1)
 
 
+def _uphill(mode: CurveMode, found: Solution, length: float) -> CurveMode:
+    """A step toward what was found, with the best noise for it. It is halved until the density does not fall."""
+    fit = mode.fit
+    for _ in range(30):
+        theta = np.clip(found.x + (length - 1) * (found.x - mode.theta), fit.lower, fit.upper)
+        moved, length = CurveMode.at(fit, theta, found.converged), length / 2
+        if not fit.model.is_proportional or moved.height >= mode.height - 1e-9:
+            break
+    return moved
+
+
 def settle(fit: CurveFit, start: np.ndarray, sigma: float, minimise: Minimiser, tolerance: float = 3e-8) -> CurveMode:
     """Minimise over θ at a given noise, until that noise is also the best for the result.
 
     It ends when a round moves the curve by less than the `tolerance`, in sds.
     """
-    found = minimise(fit, sigma, start)
+    found = _finished(minimise, fit, sigma, start)
     if not found.cost < math.inf:
         raise ConvergenceError(f"The curve or its derivatives are not finite at {start}. Try another start, or bounds.")
     if not fit.model.has_noise_shape and not fit.penalised:
         root = None if fit.is_bounded or not found.was_easy else found.root
         return CurveMode(fit, found.x, {"sigma": fit.noise.best_sigma(found.cost)}, found.cost, found.converged, root)
     mode = CurveMode.at(fit, found.x, found.converged)
-    for _ in range(200 if fit.model.has_noise_shape or fit.model.unknown_scales else 0):
-        found = minimise(mode.fit, mode.sigma, mode.theta)
-        # Where the curve sets the noise, a whole step can overshoot.
-        for halvings in range(30):
-            moved = CurveMode.at(fit, mode.theta + (found.x - mode.theta) / 2**halvings, found.converged)
-            if not fit.model.is_proportional or moved.height >= mode.height - 1e-9:
-                break
-        change = mode.fit.whitening(fit.curve.values(moved.theta) - fit.curve.values(mode.theta))
-        gain, mode = moved.height - mode.height, moved
+    if not (fit.model.has_noise_shape or fit.model.unknown_scales):
+        return mode
+    length, last_change = 1.0, None
+    for _ in range(200):
+        found = _finished(minimise, mode.fit, mode.sigma, mode.theta)
+        change = mode.fit.whitening(fit.curve.values(found.x) - fit.curve.values(mode.theta))
         if change @ change <= (tolerance * mode.sigma) ** 2 + 100 * mode.fit.rounding:
-            return mode
-        # A curve that runs away never stops moving.
-        if not found.converged and gain < 1e-4:
-            return mode
-    if fit.model.has_noise_shape or fit.model.unknown_scales:
-        raise ConvergenceError("The mode of the noise did not settle. Give its parameters firmer priors, or numbers.")
-    return mode
+            return CurveMode.at(fit, found.x, found.converged)
+        if fit.model.is_proportional and last_change is not None:
+            # Where the curve sets the noise, whole steps overshoot or creep. This is Aitken's length for them.
+            bend = last_change - change
+            length = float(np.clip(length * (last_change @ bend) / (bend @ bend + 1e-300), 0.1, 2))
+        moved = _uphill(mode, found, length)
+        # A curve that runs away never stops moving, and rounding in the noise can keep any from it.
+        if moved.height - mode.height < (1e-14 if found.converged else 1e-4):
+            return moved
+        mode, last_change = moved, change
+    raise ConvergenceError("The mode of the noise did not settle. Give its parameters firmer priors, or numbers.")
 
 
 def is_convincing(mode: CurveMode) -> bool:

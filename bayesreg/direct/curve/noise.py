@@ -15,7 +15,7 @@ from scipy import sparse
 from bayesreg.data.rows import Rows
 from bayesreg.data.series import Order, in_steps
 from bayesreg.direct.integrators.lattice import highest_node
-from bayesreg.direct.integrators.peak import climb
+from bayesreg.direct.integrators.peak import climb, climb_from_each
 from bayesreg.direct.priors import scale_density
 from bayesreg.direct.terms import noise as shape
 from bayesreg.direct.theta import Values
@@ -170,11 +170,19 @@ class Noise:
             return {"sigma": self.best_sigma(squares)}
         if not model.theta_names:
             return self.given
-        spread, size = math.sqrt(squares / n), math.sqrt(np.mean(self.plain(fitted) ** 2)) or 1.0
-        guess = dict.fromkeys(model.noise_shape, 0.0) | {"sigma": spread, CV: spread / size}
+        spread, sizes = math.sqrt(squares / n), np.abs(self.plain(fitted))
+        guesses = [{"sigma": spread}]
+        if model.is_proportional:
+            # Either part of the noise may be nearly all of it, and each case can be a peak.
+            size, least = math.sqrt(np.mean(sizes**2)) or 1.0, np.quantile(sizes, 0.1) or np.mean(sizes) / 100 or 1.0
+            guesses = [
+                {"sigma": spread, CV: spread / size / 3},
+                {"sigma": spread / size * least / 3, CV: spread / size},
+            ]
 
         def log_density(coordinates: Sequence[np.ndarray]) -> Values:
             return np.ravel(self.log_density_at(self.at([own[:, None] for own in coordinates])[0], fitted))
 
-        point = climb(log_density, self.coordinates_of(guess), rounding=1e-14 * n, tolerance=1e-11).point
+        starts = [self.coordinates_of(dict.fromkeys(model.noise_shape, 0.0) | own) for own in guesses]
+        point = climb_from_each(log_density, starts, rounding=1e-14 * n, tolerance=1e-11)[0].point
         return {name: float(value) for name, value in self.at(list(point))[0].items()}

@@ -41,6 +41,8 @@ def _peaks(space: Coordinates) -> list[Peak]:
     # At a kink or a step there may be no peak to climb to, but the integrator needs only a place to begin.
     start = space.of(space.mode)
     fallback = Peak(start, float(space.log_density(list(start[:, None]))[0]), np.eye(len(start)))
+    if not found and not math.isfinite(fallback.height):
+        raise ConvergenceError("The posterior's density is not finite beside its mode. Give firmer priors or bounds.")
     return sorted(found, key=lambda peak: -peak.log_mass) or [fallback]
 
 
@@ -85,8 +87,8 @@ def by_weights(survey: Survey, printed: Layout) -> WeightedDraws:
     error = math.sqrt(shares @ np.array([piece.error for piece in pieces]) ** 2)
     if not error <= PROMISED_ERROR:
         raise ConvergenceError(
-            f"The posterior is so irregular that weighted draws still have an error of {error:.2g} sd. Give firmer "
-            "priors to the parameters that the data say little about, or hold one with fixed={…}."
+            f"The posterior is so irregular that weighted draws still have an error of {error:.2g} sd. Use br.sample, "
+            "or give firmer priors to the parameters that the data say little about."
         )
     weights = np.concatenate([share * piece.weights for share, piece in zip(shares, pieces)])
     values, used = np.concatenate([piece.values for piece in pieces]), weights > _LEAST_WEIGHT

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import special
 
 from bayesreg.direct.curve.modes import CurveMode
-from bayesreg.optimise.batch import Points, descend_together, normal_equations, with_best_linear
+from bayesreg.optimise.batch import Points, descend_together, with_best_linear
 
 _MOST_RUNGS = 26
+_ANOTHER_MODE = 12.0
 # A value this many times nearer to zero than the mode's stands for zero. One this many times further off is endless.
 _NEAR_ZERO, _FAR = 1000.0, 50.0
 
@@ -79,6 +80,9 @@ class Profiles:
         problem, at, sides = self.problem, self.positions, self.sides
         origins, units = self.mode.theta[at], self._units()[at]
         bounds = np.where(sides < 0, problem.lower[at], problem.upper[at])
+        endless = _FAR * np.maximum(units, np.abs(origins))
+        if self.mode.converged and self.mode.is_regular:
+            endless = np.clip(4 * self.mode.sds[at], endless, 1e6 * endless)
         rungs = [[self.first] for _ in at]
         here = np.tile(self.first.values, (len(at), 1))
         before, lanes, is_endless = here.copy(), np.flatnonzero(origins != bounds), np.zeros(len(at), bool)
@@ -99,11 +103,12 @@ class Profiles:
             )
             guesses = [last, last + ahead[:, None] * (last - older), last * (last / older) ** by_ratio[:, None]]
             found = self._held(lanes, wanted, np.where(np.isfinite(guesses), guesses, last), 0.03)
-            self.lowest = min(self.lowest, found.costs.min())
+            # A far better fit belongs to another mode, so this one ends there.
+            found.costs[found.costs < self.lowest - _ANOTHER_MODE * self.mode.sigma**2] = np.inf
             for position, lane in enumerate(lanes):
                 rungs[lane].append(found.take(slice(position, position + 1)))
             before[lanes], here[lanes] = last, found.values
-            is_endless[lanes] = np.abs(wanted - origin) > _FAR * np.maximum(units[lanes], np.abs(origin))
+            is_endless[lanes] = np.abs(wanted - origin) > endless[lanes]
             lanes = lanes[(self.drops(found.costs) < reach) & (wanted != bounds[lanes]) & ~is_endless[lanes]]
         every = [Points(*map(np.concatenate, zip(*own))) for own in rungs]
         return [Ladder(*own) for own in zip(at.tolist(), sides.tolist(), every, is_endless.tolist())]
@@ -150,11 +155,3 @@ class Profiles:
             gaps[1 - end, each] *= np.clip(np.nan_to_num(1 - gap / gaps[end, each], nan=1), 0.5, 1)
             ends[end, each], gaps[end, each] = new.values, gap
         return found.reshape(-1, 2)
-
-    def best_resolved(self, drop: float, is_a_size: np.ndarray) -> np.ndarray:
-        """Among the fits within a drop, the one that Jeffreys' prior favours. On a plateau that prior vanishes."""
-        points = Points(*map(np.concatenate, zip(*(own.points for own in self.ladders))))
-        points = points.take(self.drops(points.costs) <= drop)
-        gram = normal_equations(self.problem, points.values)[0]
-        scores = np.linalg.slogdet(gram)[1] / 2 + np.log(np.abs(points.values[:, is_a_size])).sum(axis=1)
-        return points.values[np.argmax(np.nan_to_num(scores - self.drops(points.costs), nan=-np.inf, posinf=-np.inf))]

@@ -19,8 +19,9 @@ from bayesreg.direct.curve.finder import Finder, Optima, find_optima
 from bayesreg.direct.curve.laplace import Laplace, plain_laplace
 from bayesreg.direct.curve.modes import CurveMode, require_enough_rows, settle, sturdily
 from bayesreg.direct.curve.profiles import Profiles, interval_drop
-from bayesreg.direct.curve.weak import must_be_positive, suits_a_log, weak_priors
+from bayesreg.direct.curve.weak import must_be_positive, step_priors, suits_a_log, weak_priors
 from bayesreg.errors import ConvergenceError, InputError
+from bayesreg.model.priors import Prior
 from bayesreg.optimise.batch import with_best_linear
 from bayesreg.optimise.mirrors import Image
 from bayesreg.optimise.search import POLISHED
@@ -103,10 +104,13 @@ class Survey:
             self.finder, self.optima = find_optima(fit, max(starts or 0, POLISHED))
         self.as_given, self._profiles = self.best, dict[int, Profiles]()
         require_noise(self.best)
+        if steps := step_priors(self.finder, self.best):
+            self._take(steps, self.best.theta, f"A step has no derivative, so {', '.join(steps)} has a uniform prior.")
         require_identified(self.best)
         self.confirmed = self._confirmed()
-        if not self.confirmed and any(own.is_default for own in fit.model.members) and self._has_a_plateau():
-            self._take_weak_priors()
+        has_no_prior = any(own.is_default and not own.prior.proper for own in self.fit.model.members)
+        if not self.confirmed and has_no_prior and self._has_a_plateau():
+            self._take(*weak_priors(self.finder, self.best, self._rivals, self.profiles(self.best)))
         if not self.confirmed:
             self._require_proper()
 
@@ -150,13 +154,12 @@ class Survey:
             return True
         return any(self._open(mode, _PLATEAU) for mode in self._peaks())
 
-    def _take_weak_priors(self) -> None:
-        weak = weak_priors(self.finder, self.best, self._rivals, self.profiles(self.best))
-        self.fit = CurveFit(self.fit.model.with_weak_priors(weak.priors), self.fit.rows)
-        rough, starts = CurveMode.at(self.fit, weak.centre), np.vstack([weak.centre, self.optima.points])
+    def _take(self, priors: dict[str, Prior], centre: np.ndarray, note: str) -> None:
+        self.fit = CurveFit(self.fit.model.with_weak_priors(priors), self.fit.rows)
+        rough, starts = CurveMode.at(self.fit, centre), np.vstack([centre, self.optima.points])
         self.finder, self._profiles = Finder(rough.fit), {}
         self.optima = self.finder.polished(rough, starts)
-        self.notes.append(weak.note)
+        self.notes.append(note)
 
     def _require_proper(self) -> None:
         if free := self._open(self.best, _REFUSED_PLATEAU):

@@ -39,6 +39,9 @@ _PARTIALS = {
 }
 
 
+_KINKED = ("abs", "minimum", "maximum", "clip", "where", "sign", "heaviside", "floor", "ceil", *TESTS)
+
+
 def _as_number(test: Any) -> Any:
     return lambda *args: test(*args) * 1.0
 
@@ -75,6 +78,10 @@ class Tape:
         self.n_forward = len(self.steps)
         self.partials = self._differentiate()
         self.is_linear = [at not in self.depends[slot] for at, slot in enumerate(self.partials)]
+        is_level = [self.slots[slot] is not None and self.slots[slot] == 0 for slot in self.partials]
+        # The parameters that move the curve only by steps, so that it has no derivative by them.
+        self.stepwise = [at for at in sorted(self.depends[self.output]) if is_level[at]]
+        self.has_kinks = any(op in _KINKED for _, op, _ in self.steps[: self.n_forward])
         self._backward: dict[tuple[int, ...], list[Any]] = {}
 
     def backward(self, wanted: tuple[int, ...]) -> list[Any]:
@@ -124,7 +131,7 @@ class Tape:
         for slot, op, args in self.steps[::-1]:
             rules = ("0", *(f"a == {at}" for at in range(len(args) - 1))) if op == BY_LEVEL else _PARTIALS.get(op, ())
             for arg, rule in zip(args, rules):
-                if slot in adjoint and self.depends[arg]:
+                if slot in adjoint and self.depends[arg] and rule != "0":
                     local = self._add(expression.parse(rule, _OF_DERIVATIVES), dict(zip("abc", args), out=slot))
                     term = self._step("multiply", adjoint[slot], local)
                     adjoint[arg] = self._step("add", adjoint[arg], term) if arg in adjoint else term

@@ -14,13 +14,15 @@ import numpy as np
 from bayesreg.direct.curve.finder import Finder, are_firm
 from bayesreg.direct.curve.modes import CurveMode
 from bayesreg.direct.curve.profiles import Profiles, interval_drop
-from bayesreg.model.priors import LogNormal, Normal, Prior
+from bayesreg.model.priors import LogNormal, Normal, Prior, Uniform
+from bayesreg.optimise.batch import descend_together, normal_equations, with_best_linear
 
 _WIDTHS = 5.0
 # The widths that the data's scales give: in ranges of y, and at most this in a log.
 _RANGES_IF_LINEAR, _RANGES = 3.0, 1.0
 _LOG_SD = 1.0
 _MOST_LOG_SD = 2.0
+_REDRAWN = 256
 
 
 class WeakPriors(NamedTuple):
@@ -78,12 +80,50 @@ def _note(names: Sequence[str], limits: np.ndarray, is_positive: np.ndarray) -> 
     )
 
 
+def _best_resolved(finder: Finder, profiles: Profiles) -> np.ndarray:
+    """A good fit on the data's own scales: the one that Jeffreys' prior favours, since that vanishes on a plateau.
+
+    The parameters of each level are drawn anew in turn, and then those that all the levels share.
+    """
+    problem, theta, rng = profiles.problem, profiles.first.values[0], np.random.default_rng(0)
+    levels = np.array([own.level or "" for own in finder.fit.model.members])
+    # For these the prior is taken in the log, or it would grow as they near zero.
+    is_a_size = must_be_positive(profiles.mode)
+    for level in sorted(set(levels[problem.nonlinear]), reverse=True):
+        is_own = np.isin(range(len(theta)), problem.nonlinear) & (levels == level)
+        is_new = is_own & (rng.random((_REDRAWN, len(theta))) < 0.6)
+        guesses = np.where(is_new, finder.scatter.draws(_REDRAWN, rng), theta)
+        guesses[:, problem.linear] = 0
+        chosen = np.argsort(with_best_linear(problem, guesses).costs)[: _REDRAWN // 2 : 2]
+        moved = descend_together(problem, guesses[chosen], 2, 0.1, ~is_new[chosen] & (levels == level))
+        points = with_best_linear(problem, np.vstack([theta, moved.values]))
+        judged = np.flatnonzero(np.isin(levels, [level, ""]))
+        gram = normal_equations(problem, points.values)[0][:, judged][:, :, judged]
+        scores = np.linalg.slogdet(gram)[1] / 2 + np.log(np.abs(points.values[:, is_a_size & is_own])).sum(axis=1)
+        scores -= 2 * profiles.drops(points.costs)
+        theta = points.values[np.argmax(np.nan_to_num(scores, nan=-np.inf, posinf=-np.inf))]
+    return theta
+
+
+def step_priors(finder: Finder, best: CurveMode) -> dict[str, Prior]:
+    """For each parameter with no prior that only moves a step: a uniform one over the places where it moves any row."""
+    fit, found = best.fit, dict[str, Prior]()
+    for at in (at for at in fit.curve.tape.stepwise if fit.model.members[at].is_default):
+        points = np.tile(best.theta, (_REDRAWN, 1))
+        points[:, at] = np.sort(finder.scatter.draws(_REDRAWN, np.random.default_rng(0))[:, at])
+        changes = np.flatnonzero(np.diff(finder.problem.residuals(points), axis=0).any(axis=1))
+        if len(changes) > 2:
+            ends = points[changes[0] + 1, at], points[changes[-1], at]
+            found[fit.model.names[at]] = Uniform(min(ends[0], best.theta[at]), max(ends[1], best.theta[at]))
+    return found
+
+
 def weak_priors(finder: Finder, best: CurveMode, rivals: Sequence[CurveMode], profiles: Profiles) -> WeakPriors:
     """For every parameter that was given no prior. `profiles` are those of the `best` mode, for all of them."""
     fit, drop = best.fit, interval_drop(best, 0.95)
-    positions = [at for at, own in enumerate(fit.model.members) if own.is_default]
+    positions = [at for at, own in enumerate(fit.model.members) if own.is_default and not own.prior.proper]
     if not (best.is_regular and are_firm(profiles.problem, profiles.first, best.sigma**2)[0]):
-        centre = finder.preferred(profiles.best_resolved(1.0, must_be_positive(best)))
+        centre = finder.preferred(_best_resolved(finder, profiles))
         if (centre != profiles.first.values[0]).any():
             profiles = Profiles(CurveMode(fit, centre, best.noise, best.rss), positions, drop)
     centre, is_positive = profiles.mode.theta, must_be_positive(profiles.mode)
@@ -103,7 +143,9 @@ def weak_priors(finder: Finder, best: CurveMode, rivals: Sequence[CurveMode], pr
         )
         if (others > 0).all() and not is_linear and (is_positive[at] or suits_a_log(value, lower, upper)):
             reaches = np.abs(np.log(np.array([max(lower, 0), upper]) / value))
-            sd = _width(reaches, errors[at] / value, min(_RANGES * ranges[at] / value, _LOG_SD), np.log(others / value))
+            sd = _width(
+                reaches, errors[at] / value, np.fmin(_RANGES * ranges[at] / value, _LOG_SD), np.log(others / value)
+            )
             priors[fit.model.names[at]] = LogNormal(*_rounded(math.log(value), min(sd, _MOST_LOG_SD)))
         else:
             of_the_scales = ranges[at] * (_RANGES_IF_LINEAR if is_linear else _RANGES)

@@ -21,6 +21,8 @@ _FAIRLY_EVEN = 0.7
 # The proposal's heavier tails alone leave about this share, so a refit could only add noise.
 _EVEN = 0.87
 _INTERPOLATED = 8192
+# In more dimensions, a mixture of t's cannot follow each one's own skew.
+MOST_FOR_A_MIXTURE = 16
 
 # From columns of points, the place of the first in its Sobol sequence and that sequence's seed, to the log density and
 # some rows of quantities, which may be drawn at random given each point.
@@ -63,6 +65,10 @@ class Integration:
     def _extend(self, count: int) -> None:
         self.sample = self.sample.joined(self._points(len(self.sample), count))
 
+    @property
+    def suits_a_mixture(self) -> bool:
+        return len(self.sample.points) <= MOST_FOR_A_MIXTURE
+
     def extended(self, count: int) -> WeightedPoints:
         if count > len(self.sample):
             self._extend(count)
@@ -81,7 +87,7 @@ class Integration:
 
     def learn_from(self, sample: WeightedPoints, watched: Watched) -> None:
         """Refit the proposal to a larger `sample` from it, which has shown that the points so far were not enough."""
-        self._refit(sample, sample.terms(watched(sample)), True, min(len(sample), self.most))
+        self._refit(sample, sample.terms(watched(sample)), self.suits_a_mixture, min(len(sample), self.most))
 
     def _by_interpolation(self, watched: Watched) -> tuple[WeightedPoints, Error] | None:
         while self.to_interpolate:
@@ -112,7 +118,8 @@ class Integration:
             is_uneven, last_error = share < _UNEVEN or max(error) > 1.1 * last_error, max(error)
             more = min(count * (4 if is_far_off and not is_uneven else 2), self.most)
             # After a few refits, such weights show a shape that one smooth map cannot follow.
-            as_mixture = (is_uneven or share < _FAIRLY_EVEN) and self.n_refits > 1 + len(sample.points) // 8
+            is_misshapen = (is_uneven or share < _FAIRLY_EVEN) and self.n_refits > 1 + len(sample.points) // 8
+            as_mixture = is_misshapen and self.suits_a_mixture
             is_changing = as_mixture and not self.proposal.is_mixture
             if is_uneven or is_changing or (is_far_off and last_share < share < _EVEN):
                 self._refit(sample, terms, as_mixture, more)

@@ -8,8 +8,15 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from bayesreg.direct.integrators.importance import PROMISED_ERROR, WANTED_ERROR, Integration, WithQuantities
+from bayesreg.direct.integrators.importance import (
+    MOST_FOR_A_MIXTURE,
+    PROMISED_ERROR,
+    WANTED_ERROR,
+    Integration,
+    WithQuantities,
+)
 from bayesreg.direct.integrators.peak import LogDensity, Peak
 from bayesreg.direct.integrators.points import WeightedPoints
 from bayesreg.direct.integrators.tempering import tempered
@@ -37,14 +44,15 @@ def _watched(is_watched: np.ndarray, sample: WeightedPoints) -> np.ndarray:
 
 
 def _pooled(samples: Sequence[WeightedPoints], is_watched: np.ndarray) -> Checked:
-    """Of one sample, or of two independent ones, whose gap then counts as an error too."""
+    """Of one sample, or of independent ones, where the gap between their two halves then counts as an error too."""
     errors = [own.error(own.terms(_watched(is_watched, own))).of_means for own in samples]
     pooled = reduce(WeightedPoints.joined, samples)
     standard, weights = pooled.standardised(_watched(is_watched, pooled)), pooled.weights
     error = math.hypot(*errors) / len(samples)
     if len(samples) > 1:
-        gaps = standard @ np.append(samples[0].weights, -samples[1].weights)
-        error = max(error, np.abs([*gaps, samples[0].log_integral - samples[1].log_integral]).max() / 2)
+        first, second = np.split(pooled.log_ratios, 2)
+        gaps = standard @ np.append(special.softmax(first), -special.softmax(second))
+        error = max(error, np.abs([*gaps, special.logsumexp(first) - special.logsumexp(second)]).max() / 2)
     if len(pooled) > _MOST_KEPT and error <= PROMISED_ERROR:
         weights = pooled.balanced(slice(0, _MOST_KEPT), np.vstack([standard, standard**2]))
     return Checked(pooled.quantities.T, weights, pooled.log_integral, float(np.nan_to_num(error, nan=np.inf)))
@@ -57,7 +65,9 @@ def _by_weights(integration: Integration, is_watched: np.ndarray, least: int, re
         count = max(len(integration.until_accurate(watched, 0, math.sqrt(2) * WANTED_ERROR)[0]), least)
         halves = [integration.extended(count), integration.repeat(count, seed=1000 + integration.n_refits)]
         found = _pooled(halves, is_watched)
-        if found.error <= WANTED_ERROR or attempt == repeats - 1:
+        if count >= integration.most and WANTED_ERROR < found.error < 1.5 * PROMISED_ERROR:
+            found = _pooled([*halves, *(integration.repeat(count, seed) for seed in (2000, 2001))], is_watched)
+        if found.error <= (PROMISED_ERROR if count >= integration.most else WANTED_ERROR) or attempt == repeats - 1:
             break
         integration.learn_from(halves[0].joined(halves[1]), watched)
     return found
@@ -78,7 +88,7 @@ def integrate_checked(
         found.append(_by_weights(integration, is_watched, least, _REPEATS))
         seen = integration.sample
     for count in (min(_TEMPERED, most), 2 * most):
-        if found and found[-1].error <= PROMISED_ERROR:
+        if found and (found[-1].error <= PROMISED_ERROR or len(peaks[0].point) > MOST_FOR_A_MIXTURE):
             break
         particles = tempered(log_density, peaks, seen, count)
         particles = replace(particles, quantities=with_quantities(particles.points, 0, 0)[1])
