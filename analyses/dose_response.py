@@ -7,9 +7,7 @@ from scipy import stats
 
 import bayesreg as br
 
-model = br.Nonlinear(
-    "density ~ low + (top - low)/(1 + (ec50/conc)**hill)", start={"low": 0, "top": 2, "ec50": 3, "hill": 1}
-)
+model = br.Nonlinear("density ~ low + (top - low)/(1 + (ec50/conc)**hill)", parameters=["low", "top", "ec50", "hill"])
 report = reconciled(model, DATA / "dnase.csv")
 posterior, laplace = report.posterior, br.fit(model, DATA / "dnase.csv", correct=False)
 print(posterior)

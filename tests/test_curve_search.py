@@ -1,6 +1,8 @@
 """Curves with no start: the best mode, mirror images, weak priors, levels and profile intervals."""
 
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -29,6 +31,7 @@ CURVES = {
     "two sines": ("a*sin(u*x) + b*cos(v*x)", {"a": 1, "u": 0.7, "b": 0.4, "v": 5.1}, WIDE, 0.2),
     "breakpoint": ("a + b*x + d*maximum(x - k, 0)", {"a": 1, "b": 0.2, "d": -0.5, "k": 71.1}, WIDE, 0.5),
     "nanomolar": (LOGISTIC, {"lo": 900, "hi": 40, "ec50": 3e-9, "h": 1.4}, np.geomspace(1e-11, 1e-6, 22), 10),
+    "quicker than the gaps": ("a*sin(2*pi*x/T + p)", {"a": 1, "T": 0.21, "p": 1}, UNEVEN, 0.2),
     "rates in logs": ("a*exp(-exp(lk)*x)", {"a": 5, "lk": -3}, WIDE, 0.1),
     "Arrhenius": ("A*exp(-E/(8.314*x))", {"A": 2e9, "E": 6e4}, np.linspace(290, 340, 20), 0.01),
     "Voigt": ("a*voigt_profile(x - m, s, g)", {"a": 50, "m": 40, "s": 2, "g": 1}, WIDE, 0.05),
@@ -90,7 +93,7 @@ def test_every_start_of_a_sine_gives_the_same_predictions():
 
 
 def test_a_start_on_the_smaller_peak_is_kept_only_when_asked():
-    model = br.Nonlinear("y ~ a*exp(-(x - m)**2/w**2)", start={"a": 1, "m": 5, "w": 1})
+    model = br.Nonlinear("y ~ a*exp(-(x - m)**2/w**2)", start={"a": 1, "m": 5, "w": 1}, sigma=0.05)
     for verb in (br.mle, br.find_map, br.fit):
         assert verb(model, two_peaks(2)).coef["m"] == pytest.approx(15, abs=0.1)
         assert verb(model, two_peaks(2), starts=1).coef["m"] < 7
@@ -289,3 +292,43 @@ def test_the_intervals_of_a_line_are_t_intervals(frame):
         found = br.mle(model, frame)
         assert_allclose(found.intervals(), peer.conf_int(), rtol=1e-6)
         assert (found.df, found.residual_sd) == (peer.df_resid, pytest.approx(peer.scale**0.5))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_breakpoint_may_lie_at_a_row(seed):
+    data = simulated("x/5 + maximum(x - 6.15, 0)", {}, np.linspace(0, 10, 40), 0.4, seed)
+    knees = np.union1d(data.x[2:-2], np.linspace(5, 7.5, 501))
+    designs = (np.column_stack([data.x**0, data.x, np.maximum(data.x - knee, 0)]) for knee in knees)
+    least = min(np.linalg.lstsq(X, data.y)[1][0] for X in designs)
+    found = br.mle(br.Nonlinear("y ~ a + b*x + d*maximum(x - k, 0)", parameters=["a", "b", "d", "k"]), data)
+    assert least * (1 - 1e-4) < found.rss < least * (1 + 1e-9)
+
+
+def test_a_step_lies_between_its_two_rows():
+    data, model = (
+        simulated("x > 6.3", {}, np.arange(20.0), 0.1),
+        br.Nonlinear("y ~ a + b*(x > k)", parameters=list("abk")),
+    )
+    assert_allclose(br.fit(model, data).summary().loc["k", ["lower", "upper"]], [6.025, 6.975], atol=0.01)
+    with pytest.raises(br.InputError, match="only moves a step.*br.fit"):
+        br.mle(model, data)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_best_fit_at_infinity_gets_priors_on_the_scales_of_the_data(seed):
+    x = np.geomspace(1e-9, 1e-5, 9).repeat(2)
+    data = simulated(LOGISTIC, {"lo": 100, "hi": 0, "ec50": 2e-5, "h": 1}, x, 3, seed)
+    summary = br.fit(DOSE_RESPONSE, data).summary()
+    assert 1e-6 < summary["median"]["ec50"] < 1e-3 and summary.lower["hi"] > -5000
+
+
+def test_each_recipe_fits_with_no_start():
+    page = (Path(__file__).parent.parent / "docs" / "recipes.md").read_text("utf-8")
+    recipes = re.findall(r"\| `([^`]+)` \| `([\w, ]+)` \|", page)
+    assert len(recipes) > 10
+    for curve, names in recipes:
+        truth = dict(zip(names.split(", "), [0.9, 1.3, 2.9, 3.1, 1.7]))
+        exact = simulated(curve, truth, np.linspace(0.02, 8, 200), 0)
+        data = exact.assign(y=exact.y + 1e-4 * np.sin(exact.index**2))
+        found = br.mle(br.Nonlinear(f"y ~ {curve}", parameters=list(truth)), data)
+        assert_allclose(found.predict(data)["mean"], exact.y, atol=1e-4, err_msg=curve)

@@ -11,7 +11,7 @@ from bayesreg.api.problem import Problem, general_twin_mode, noise_units_of
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.dataset import Dataset, Model
 from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.curve.determinacy import find_modes
+from bayesreg.direct.curve.determinacy import exact_optimum, find_modes
 from bayesreg.direct.curve.laplace import plain_laplace
 from bayesreg.direct.curve.lines import as_curve
 from bayesreg.direct.curve.modes import require_enough_rows, require_start
@@ -70,7 +70,11 @@ class SearchedProblem(Problem):
 
     @np.errstate(all="ignore")
     def direct_mode(self, priors: bool) -> Mode:
-        mode = self.survey.exact_best() if priors else find_modes(self.curve_fit(priors), self.starts or POLISHED)[0]
+        mode = (
+            exact_optimum(self.survey.best)
+            if priors
+            else find_modes(self.curve_fit(priors), self.starts or POLISHED)[0]
+        )
         return Mode(self.for_twin(priors), mode.values, mode.rss)
 
 

@@ -10,7 +10,7 @@ from bayesreg.api.estimate import Estimate, Profiler
 from bayesreg.api.problem import LinearProblem, Problem
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit, curve_at
-from bayesreg.direct.curve.determinacy import NoOptimum, find_modes, local_mode, require_optimum
+from bayesreg.direct.curve.determinacy import NoOptimum, exact_optimum, find_modes, local_mode, require_optimum
 from bayesreg.direct.curve.determinacy import standard_errors as curve_standard_errors
 from bayesreg.direct.curve.lines import as_curve
 from bayesreg.direct.curve.modes import CurveMode, first_sigma, require_start, settle
@@ -97,7 +97,7 @@ def _curve_modes(problem: SearchedProblem, priors: bool) -> list[CurveMode]:
     except NoOptimum:
         if not priors or not problem.survey.fit.model.weak_priors:
             raise
-    return [problem.survey.exact_best()]
+    return [exact_optimum(problem.survey.best)]
 
 
 @np.errstate(all="ignore")

@@ -191,7 +191,7 @@ def _answers(band: Band, grid: np.ndarray, readings: np.ndarray, replicates: int
 
     roots, is_jump = starts, np.zeros(0, bool)
     if len(cells):
-        found = find_root(excess, (0.0, 1.0), args=(np.arange(len(cells)),), tolerances={"xatol": 1e-10})
+        found = find_root(excess, (0.0, 1.0), args=(np.arange(len(cells)),), tolerances={"xatol": 1e-10, "fatol": 1e-8})
         # At a step the curve passes the reading without ever being near it.
         roots, is_jump = starts + found.x * widths, np.abs(found.f_x) > 0.5
     answers, edges = [], np.searchsorted(which, np.arange(len(readings) + 1))

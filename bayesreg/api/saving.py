@@ -229,7 +229,8 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[Origin, Route]:
         origin.digest, origin.notes = content.get("digest", ()), content.get("notes", ())
         origin.saved_ranges = content.get("ranges", {})
         if origin.units.time:
-            origin.last = last_rows_from_json(content["last_rows"], origin.resolve(), len(basis.columns))
+            assert isinstance(basis, FormulaBasis)
+            origin.last = last_rows_from_json(content["last_rows"], origin.resolve(), basis)
         return origin, _route_from_json(content["route"], origin)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, ConvergenceError) as error:
         raise InputError(f"{path} is damaged, and holds a posterior that cannot be used: {error}") from None

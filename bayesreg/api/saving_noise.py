@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import Labels
 from bayesreg.data.rows import GroupRows, Rows, SeriesRows
 from bayesreg.direct.linear.evidence import Chosen
@@ -22,7 +23,7 @@ def last_rows_to_json(last: Rows) -> dict[str, Any]:
     return arrays | {"times": last.series.times, "series": last.series.labels.levels, "groups": groups}
 
 
-def last_rows_from_json(content: dict[str, Any], model: Layout, n_columns: int) -> Rows:
+def last_rows_from_json(content: dict[str, Any], model: Layout, basis: FormulaBasis) -> Rows:
     n, groups = len(content["series"]), {}
     for grouping, own in zip(model.groupings, content["groups"], strict=True):
         require_shapes(codes=(own["codes"], (n,)), Z=(own["Z"], (n, grouping.n_columns)))
@@ -30,11 +31,14 @@ def last_rows_from_json(content: dict[str, Any], model: Layout, n_columns: int) 
             raise ValueError("its last rows name levels that it does not have")
         labels = Labels(own["codes"].astype(int), list(grouping.levels))
         groups[grouping.name] = GroupRows(labels, own["Z"], grouping.design.has_intercept)
-    shapes = {"X": (n, n_columns), "y": (n,), "times": (n,)}
+    shapes = {"X": (n, len(basis.columns)), "y": (n,), "times": (n,)}
     shapes |= {name: (n,) for name in ("weights", "offset") if content[name] is not None}
     shapes |= {"noise_columns": (n, len(model.noise_formula.slopes))} if model.noise_formula else {}
     require_shapes(**{name: (content[name], shape) for name, shape in shapes.items()})
     levels = [tuple(level) if isinstance(level, list) else level for level in content["series"]]
+    n_by = len((basis.series or [])[1:])
+    if {len(level) if isinstance(level, tuple) else 0 for level in levels} != {n_by if n_by > 1 else 0}:
+        raise ValueError("its series do not suit the columns that name them")
     return Rows(
         **{name: content[name] for name in ("X", "y", "weights", "offset", "noise_columns")},
         groups=groups,

@@ -16,7 +16,7 @@ _WANTED_ERROR = 1e-3
 
 
 class Estimate(NamedTuple):
-    """Where the tail is too heavy to bound, `error` is infinite and `value` leaves that tail out."""
+    """Where a tail is too heavy to bound, `error` is infinite and `value` leaves the tails out."""
 
     value: np.ndarray
     error: np.ndarray
@@ -37,6 +37,7 @@ class _Side(NamedTuple):
     second: Estimate
     tail_order: np.ndarray
     rule_error: np.ndarray
+    second_tail: np.ndarray
 
 
 def _simpson(values: np.ndarray) -> Estimate:
@@ -65,7 +66,7 @@ def _one_side(part: Marginals, median: np.ndarray, unit: np.ndarray, end: np.nda
         tail = power * distance[:, -1] ** power * beyond[:, -1] / np.where(is_bounded, order - power, np.inf)
         estimates.append(Estimate(body + tail, np.where(is_bounded, body_error + tail, np.inf)))
         rule_error = np.maximum(rule_error, np.where(is_bounded, body_error / np.maximum(body, 1), 0))
-    return _Side(estimates[0], estimates[1], order, rule_error)
+    return _Side(estimates[0], estimates[1], order, rule_error, tail)
 
 
 def _of_draws(part: WeightedMarginals, median: np.ndarray, unit: np.ndarray) -> tuple[Estimate, Estimate]:
@@ -87,8 +88,10 @@ def moments_from_cdf(part: Marginals, least_tail: float) -> CdfMoments:
         if (below.rule_error + above.rule_error < _WANTED_ERROR).all():
             break
     mean = Estimate(above.first.value - below.first.value, above.first.error + below.first.error)
+    is_unbounded = np.isinf(above.second.error + below.second.error)
+    guessed = np.where(is_unbounded, above.second_tail + below.second_tail, 0)
     variance = Estimate(
-        above.second.value + below.second.value - mean.value**2,
+        above.second.value + below.second.value - guessed - mean.value**2,
         above.second.error + below.second.error + (2 * np.abs(mean.value) + 1e-300) * mean.error,
     )
     if isinstance(part, WeightedMarginals):

@@ -118,6 +118,14 @@ def require_optimum(mode: CurveMode) -> CurveMode:
     return mode
 
 
+def exact_optimum(mode: CurveMode) -> CurveMode:
+    """A mode that a search found, to the last digit."""
+    try:
+        return require_optimum(mode)
+    except ConvergenceError:
+        return require_optimum(settle(mode.fit, mode.theta, mode.sigma, sturdily))
+
+
 def local_mode(fit: CurveFit) -> CurveMode:
     require_start(fit)
     return settle(fit, fit.start, first_sigma(fit), sturdily)
@@ -136,7 +144,7 @@ def find_modes(fit: CurveFit, starts: int | None) -> list[CurveMode]:
         except (ConvergenceError, NoOptimum):
             pass  # The fault may be the start's.
     best, *others = find_optima(fit, max(starts or 0, POLISHED))[1].modes
-    return [require_optimum(best), *(own for own in others if own.converged and own.is_regular)]
+    return [exact_optimum(best), *(own for own in others if own.converged and own.is_regular)]
 
 
 def residual_sd(mode: CurveMode) -> float:

@@ -13,11 +13,10 @@ from bayesreg.direct.curve.determinacy import (
     not_determined,
     require_identified,
     require_noise,
-    require_optimum,
 )
 from bayesreg.direct.curve.finder import Finder, Optima, find_optima
 from bayesreg.direct.curve.laplace import Laplace, plain_laplace
-from bayesreg.direct.curve.modes import CurveMode, require_enough_rows, settle, sturdily
+from bayesreg.direct.curve.modes import CurveMode, require_enough_rows
 from bayesreg.direct.curve.profiles import Profiles, interval_drop
 from bayesreg.direct.curve.weak import must_be_positive, step_priors, suits_a_log, weak_priors
 from bayesreg.errors import ConvergenceError, InputError
@@ -117,11 +116,6 @@ class Survey:
     @property
     def best(self) -> CurveMode:
         return self.optima.modes[0]
-
-    def exact_best(self) -> CurveMode:
-        """To the last digit, which an integral does not need."""
-        best = self.best
-        return require_optimum(best if best.converged else settle(best.fit, best.theta, best.sigma, sturdily))
 
     @property
     def _rivals(self) -> list[CurveMode]:

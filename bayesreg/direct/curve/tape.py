@@ -39,6 +39,8 @@ _PARTIALS = {
 }
 
 
+# So many rows stay in the processor's cache through all the steps.
+_BLOCK_ROWS = 8192
 _KINKED = ("abs", "minimum", "maximum", "clip", "where", "sign", "heaviside", "floor", "ceil", *TESTS)
 
 
@@ -78,10 +80,10 @@ class Tape:
         self.n_forward = len(self.steps)
         self.partials = self._differentiate()
         self.is_linear = [at not in self.depends[slot] for at, slot in enumerate(self.partials)]
+        self.has_kinks = any(op in _KINKED for _, op, _ in self.steps[: self.n_forward])
         is_level = [self.slots[slot] is not None and self.slots[slot] == 0 for slot in self.partials]
         # The parameters that move the curve only by steps, so that it has no derivative by them.
-        self.stepwise = [at for at in sorted(self.depends[self.output]) if is_level[at]]
-        self.has_kinks = any(op in _KINKED for _, op, _ in self.steps[: self.n_forward])
+        self.stepwise = [at for at in sorted(self.depends[self.output]) if is_level[at] and self.has_kinks]
         self._backward: dict[tuple[int, ...], list[Any]] = {}
 
     def backward(self, wanted: tuple[int, ...]) -> list[Any]:
@@ -159,29 +161,33 @@ class Curve:
             slots[slot] = call(*[slots[arg] for arg in args])
         return slots
 
-    def _forward(self, theta: Any) -> list[Any]:
-        values = theta if theta.ndim == 1 else theta.T[:, :, None]
-        return self._run([*values, *self.slots[len(values) :]], self.forward)
-
-    def _output(self, slots: list[Any], theta: np.ndarray) -> np.ndarray:
-        result, shape = slots[self.tape.output], (*theta.shape[:-1], self.n)
-        return result if result.shape == shape else np.broadcast_to(result, shape)
+    def _forward(self, theta: np.ndarray, rows: slice | None = None) -> list[Any]:
+        values, known = theta if theta.ndim == 1 else theta.T[:, :, None], self.slots[theta.shape[-1] :]
+        if rows is not None:
+            known = [own[rows] if isinstance(own, np.ndarray) and own.ndim else own for own in known]
+        return self._run([*values, *known], self.forward)
 
     def values(self, theta: np.ndarray) -> np.ndarray:
         """The curve at one θ, or at each row of a matrix of them."""
-        return self._output(self._forward(theta), theta)
+        return self.slopes(theta, ())[0]
 
     def slopes(self, theta: np.ndarray, wanted: Sequence[int] | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The curve, and its derivative by each parameter, or each one that is `wanted`, in a row of its own."""
         wanted = tuple(range(theta.shape[-1]) if wanted is None else wanted)
-        slots, jacobian = self._forward(theta), np.empty((*theta.shape[:-1], len(wanted), self.n))
-        for is_careful in (False, True):
-            steps = self.tape.backward(wanted)
-            if is_careful:
-                steps = [(slot, _careful_product if call is np.multiply else call, args) for slot, call, args in steps]
-            self._run(slots, steps)
-            for row, at in enumerate(wanted):
-                jacobian[..., row, :] = slots[self.tape.partials[at]]
-            if not steps or not math.isnan(np.vdot(jacobian, jacobian)):
-                break
-        return self._output(slots, theta), jacobian
+        fitted, jacobian = np.empty((*theta.shape[:-1], self.n)), np.empty((*theta.shape[:-1], len(wanted), self.n))
+        plain = self.tape.backward(wanted)
+        for start in range(0, self.n, _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            slots, own = self._forward(theta, rows if self.n > _BLOCK_ROWS else None), jacobian[..., rows]
+            fitted[..., rows] = slots[self.tape.output]
+            self._fill(own, self._run(slots, plain), wanted)
+            if plain and math.isnan(own.sum()):
+                careful = [
+                    (slot, _careful_product if call is np.multiply else call, args) for slot, call, args in plain
+                ]
+                self._fill(own, self._run(slots, careful), wanted)
+        return fitted, jacobian
+
+    def _fill(self, jacobian: np.ndarray, slots: list[Any], wanted: Sequence[int]) -> None:
+        for row, at in enumerate(wanted):
+            jacobian[..., row, :] = slots[self.tape.partials[at]]

@@ -26,7 +26,7 @@ class CurveRoute(Route):
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return np.array(curve_at(self.curve_model, rows).values(draws[:, : len(self.model.names)]))
+            return curve_at(self.curve_model, rows).values(draws[:, : len(self.model.names)])
 
     def log_evidence(self) -> float:
         self.require_proper_priors()
