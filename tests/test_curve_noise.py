@@ -108,6 +108,8 @@ def test_a_line_is_the_same_as_its_curve(tmp_path):
 def test_a_reading_of_exactly_zero_at_a_mean_of_zero():
     rows = pd.DataFrame({"x": T, "y": 2 * T * (1 + 0.05 * SHOCKS)})
     fit = br.fit(br.Nonlinear("y ~ a*x", parameters=["a"], sigma=PROPORTIONAL), rows)
+    with pytest.raises(br.InputError, match="row 0.*exactly zero"):
+        br.mle(fit.model, rows)
     assert fit.summary()["mean"]["cv"] == pytest.approx(0.05 * SHOCKS[1:].std(), rel=0.1)
 
 

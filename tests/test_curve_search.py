@@ -332,3 +332,19 @@ def test_each_recipe_fits_with_no_start():
         data = exact.assign(y=exact.y + 1e-4 * np.sin(exact.index**2))
         found = br.mle(br.Nonlinear(f"y ~ {curve}", parameters=list(truth)), data)
         assert_allclose(found.predict(data)["mean"], exact.y, atol=1e-4, err_msg=curve)
+
+
+def test_a_prior_that_the_data_dispute_is_weighed_against_them():
+    data = simulated("3*exp(-x/2)", {}, np.linspace(0, 6, 20), 0.05)
+    fit = br.fit(br.Nonlinear("y ~ a*exp(-k*x)", parameters=["a"], priors={"k": br.Normal(3, 0.1)}), data)
+    # With a and σ integrated out by hand, p(k | y) ∝ prior·|g|⁻¹·RSS^(−19/2), and E[σ² | k] = RSS/17.
+    k = np.linspace(0.3, 4, 4001)
+    g = np.exp(-np.outer(k, data.x))
+    rss = data.y @ data.y - (g @ data.y) ** 2 / np.vecdot(g, g)
+    weights = special.softmax(stats.norm.logpdf(k, 3, 0.1) - np.log(np.vecdot(g, g)) / 2 - 9.5 * np.log(rss))
+    assert fit.coef["k"] == pytest.approx(weights @ k, abs=0.002)
+    assert fit.derive("sigma**2")["mean"] == pytest.approx(weights @ rss / 17, rel=0.01)
+    distant = br.Nonlinear(
+        DOSE_RESPONSE.expression, parameters=DOSE_RESPONSE.parameters, priors={"hi": br.Normal(500, 20)}
+    )
+    assert br.find_map(distant, doses(0, noise_sd=3)).coef["hi"] > 450

@@ -104,6 +104,8 @@ def _first_grid(band: Band, within: tuple[float, float] | None) -> np.ndarray:
     fitted = np.empty(0)
     if within is None and (ends := band.origin.saved_ranges.get(band.name)):
         within = ends[0], ends[1]
+    elif within is None and band.origin.held is None:
+        raise InputError(f"This fit does not hold the range of {band.name!r}. Give within=(low, high), or --within.")
     elif within is None:
         fitted = _fitted_values(band)
         within = (fitted[0], fitted[-1])
@@ -113,6 +115,8 @@ def _first_grid(band: Band, within: tuple[float, float] | None) -> np.ndarray:
     if np.shape(within) != (2,) or not number(within[0], "within") < number(within[1], "within"):
         raise InputError(f"within must be (low, high), but got {within!r}.")
     low, high = within
+    # A mistake in `at` is then reported for one row, and not for all those of the scan.
+    band.at(np.array([high], float), 1)
     draw = band.route.draws(1, np.random.default_rng(0))
     # A feature too sharp for the scan was fitted to data near it, and its place is usually a parameter.
     # That place is missed by a hair, in case it is a pole.

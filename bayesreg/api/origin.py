@@ -43,7 +43,8 @@ class Origin:
     saved_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"held": None}  # A pickled fit must not carry the training rows away.
+        # A pickled fit must not carry the training rows away.
+        return self.__dict__ | {"held": None, "saved_ranges": self.ranges()}
 
     def resolve(self) -> Any:
         model, basis = self.model, self.basis

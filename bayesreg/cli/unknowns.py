@@ -41,8 +41,6 @@ def write_unknowns(posterior: Posterior, file: DataFile, given: dict[str, Any], 
     if not isinstance(basis, FormulaBasis):
         raise InputError("This fit has no formula, so its predictors have no columns. Call invert from Python.")
     x = _unknown(basis, given["x"], at)
-    if given["within"] is None and x not in posterior._origin.saved_ranges:
-        raise InputError(f"The saved fit does not hold the range of {x!r}. Give it as --within LOW HIGH.")
     response = basis.formula.response.node
     if given["reading"]:
         renamed = {expression.name(expression.names_in(response)[0]): expression.name(given["reading"])}
@@ -55,6 +53,8 @@ def write_unknowns(posterior: Posterior, file: DataFile, given: dict[str, Any], 
     )
     cure = "Name the column of readings with --reading, and give any other predictor as --at NAME=VALUE."
     require_columns(wanted, table.names, (), lambda name: "" if name == samples else cure)
+    if twice := [name for name in at if name in table.names]:
+        raise InputError(f"--at gives {listing(twice)}, and so does the file. Leave it out of one of them.")
     cells = list(table.cells(range(len(table.names))))
     if not sum(map(len, cells)):
         raise InputError("The file of readings has no rows.")

@@ -16,6 +16,11 @@ INTERCEPT = "Intercept"
 type Level = bool | int | float | str | tuple[Level, ...]
 
 
+def per_level_text(level: "Level") -> str:
+    """For a curve's parameter. A workbook's 1.0 is a CSV file's 1."""
+    return level_text(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
 def level_text(level: Level) -> str:
     """The labels of a combination are joined by colons, so one that has a colon of its own goes in backticks."""
     if not isinstance(level, tuple):

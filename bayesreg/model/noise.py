@@ -43,7 +43,7 @@ CV = "cv"
 # Under `Proportional`, either part of the noise may be next to nothing, so both priors are on a log scale. That of
 # sigma is centred on this share of the geometric mean of |y|.
 DEFAULT_CV = LogNormal(-3.5, 2)
-FLOOR_SHARE, FLOOR_LOG_SD = 0.01, 3.0
+FLOOR_SHARE, FLOOR_LOG_SD = 0.003, 3.0
 
 type NoiseSlope = float | Flat | Normal | Literal["evidence"]
 type Rho = float | LKJ | Uniform | Literal["evidence"]

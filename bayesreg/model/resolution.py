@@ -12,7 +12,7 @@ from bayesreg.errors import InputError, brief, listing, require_among, suggestio
 from bayesreg.model import expression
 from bayesreg.model.formula import level_factor, right_side
 from bayesreg.model.functions import BY_LEVEL
-from bayesreg.model.groups import INTERCEPT, GroupDesign, Level, level_text, require_within_limit
+from bayesreg.model.groups import INTERCEPT, GroupDesign, Level, per_level_text, require_within_limit
 from bayesreg.model.layout import CurveLayout, CurveParameter, Grouping, LinearLayout, NoiseFormula, NormalBlock, Serial
 from bayesreg.model.linear import Linear
 from bayesreg.model.noise import (
@@ -327,7 +327,7 @@ def resolve_linear(model: Linear, design: Design, levels: Mapping[str, Sequence[
 
 
 def _curve_members(model: Nonlinear, name: str, levels: Sequence[Level | None]) -> Iterator[CurveParameter]:
-    for level in (None if own is None else level_text(own) for own in levels):
+    for level in (None if own is None else per_level_text(own) for own in levels):
         own_name = name if level is None else f"{name}[{level}]"
         prior, start = model.given_prior(name, level), model.given_start(name, level)
         lower, upper = bounds = (prior or Flat()).support

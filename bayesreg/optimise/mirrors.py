@@ -26,7 +26,7 @@ class Image(NamedTuple):
     plane: np.ndarray | None
 
 
-def _half_cycles(scatter: Scatter, point: np.ndarray, nonlinear: list[int]) -> dict[int, float]:
+def half_cycles_of(scatter: Scatter, point: np.ndarray, nonlinear: list[int]) -> dict[int, float]:
     """For each parameter that only moves the phase of a wave: the change in it that turns the wave by π."""
     found, rows = {}, np.unique(np.linspace(0, len(scatter.y) - 1, 200).astype(int))
     for angle, _ in waves_in(scatter.layout.tree, scatter.inputs):
@@ -58,7 +58,7 @@ class Mirrors:
         units = np.eye(len(point))
         for group in self.groups:
             yield Image(point * (1 - 2 * units[group].sum(axis=0)), units[group[0]])
-        for at, step in _half_cycles(self.scatter, point, self.problem.nonlinear).items():
+        for at, step in half_cycles_of(self.scatter, point, self.problem.nonlinear).items():
             home = round((np.nan_to_num(self.starts[at]) - point[at]) / step)
             for count in {-2, -1, 1, 2, home - 1, home, home + 1} - {0}:
                 yield Image(point + count * step * units[at], None)
@@ -93,7 +93,7 @@ class Mirrors:
         is_reversed = point * self.starts < 0
         # A size is judged by its ratio to the start, and a phase by its distance in half cycles.
         gaps, is_negative = np.arcsinh(1e6 * point / units) - np.arcsinh(1e6 * self.starts / units), point < 0
-        for at, step in _half_cycles(self.scatter, point, nonlinear).items():
+        for at, step in half_cycles_of(self.scatter, point, nonlinear).items():
             gaps[at], is_negative[at], is_reversed[at] = (point[at] - self.starts[at]) / step, False, False
         squares = np.nan_to_num(gaps) ** 2
         # Users guess the non-linear parameters with more care, so those count first.

@@ -37,7 +37,9 @@ def shares_note(model: Layout, regions: Sequence[Region], shares: np.ndarray) ->
         return []
     first, second = (regions[at] for at in order[:2])
     at = int(np.abs(first.normals * (first.mode - second.mode)[: first.normals.shape[1]]).max(axis=0).argmax())
-    each = [f"{100 * shares[own]:.3g}% near {model.names[at]} = {regions[own].mode[at]:.4g}" for own in order[:5]]
+    each = [
+        f"{100 * shares[own]:.3g}% for the one at {model.names[at]} = {regions[own].mode[at]:.4g}" for own in order[:5]
+    ]
     return [
         f"The posterior has {len(order)} modes that give different curves, and they are mixed by their mass: "
         f"{'; '.join(each)}{'; …' if len(order) > 5 else ''}. A mean or an interval may span the gaps between them."

@@ -17,7 +17,7 @@ from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.rows import Rows
 from bayesreg.model.expression import Node, evaluate, walk
 from bayesreg.model.formula import level_factor, right_side
-from bayesreg.model.groups import level_text
+from bayesreg.model.groups import per_level_text
 from bayesreg.model.linear import Linear
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.priors import Flat
@@ -72,7 +72,7 @@ def _curve(writer: Writer, model: Nonlinear, inputs: dict[str, TensorVariable]) 
     for name in model.parameters:
         if name in model.per:
             codes = level_factor(model.per[name]).label
-            each = pt.stack([declared(name, level_text(level)) for level in basis.levels[codes]])
+            each = pt.stack([declared(name, per_level_text(level)) for level in basis.levels[codes]])
             values[name] = each[inputs[codes].astype("int64")]
         else:
             values[name] = declared(name)

@@ -19,7 +19,7 @@ from bayesreg.direct.curve.modes import (
 )
 from bayesreg.direct.curve.profiles import Profiles, interval_drop, interval_score
 from bayesreg.direct.priors import scale_density
-from bayesreg.errors import ConvergenceError, InputError, listing
+from bayesreg.errors import ConvergenceError, InputError, listing, locate
 from bayesreg.optimise.least_squares import scaled_spectrum
 from bayesreg.optimise.search import POLISHED
 
@@ -46,6 +46,18 @@ def require_noise(mode: CurveMode) -> None:
             f"The curve can make a perfect fit to these {len(fit.rows)} rows, so under {prior!r} sigma collapses "
             "to zero. Give sigma as a number, or a prior such as InvGammaVariance(2, 1)."
         )
+
+
+def _require_no_exact_zeros(mode: CurveMode) -> None:
+    """Under noise in proportion to the mean, they would let the likelihood grow without limit."""
+    fit, prior = mode.fit, mode.fit.model.unknown_scales.get("sigma")
+    if fit.model.is_proportional and prior and not prior.proper:
+        fitted = np.abs(fit.curve.values(mode.theta))
+        if len(zeros := np.flatnonzero((fit.rows.y == 0) & (fitted <= 1e-12 * fitted.max()))):
+            raise InputError(
+                f"In {locate(fit.rows.labels, zeros)}, y and the curve are both exactly zero, so sigma collapses and "
+                'there is no MLE. Leave those rows out, give priors={"sigma": a number}, or use br.fit.'
+            )
 
 
 def _idle(jacobian: np.ndarray) -> set[int]:
@@ -90,6 +102,7 @@ def require_optimum(mode: CurveMode) -> CurveMode:
     fit = mode.fit
     if fit.penalised or fit.model.has_noise_shape:
         require_noise(mode)
+        _require_no_exact_zeros(mode)
     if steps := [at for at in fit.curve.tape.stepwise if fit.model.members[at].is_default and not mode.is_regular]:
         raise NoOptimum(
             f"{listing(fit.model.parameters[at] for at in steps)} only moves a step, so any value between two rows "

@@ -43,6 +43,9 @@ class Optima(NamedTuple):
     modes: list[CurveMode]
     points: np.ndarray
 
+    def joined(self, other: "Optima") -> "Optima":
+        return Optima(_without_repeats(self.modes + other.modes), np.vstack([self.points, other.points]))
+
 
 class Finder:
     """It searches the likelihood of a sample of the rows, with the weights that the `fit` has."""
@@ -82,25 +85,31 @@ class Finder:
             "or remove those rows, or give a start where it is finite."
         )
 
-    def _with_priors(self, found: Points) -> np.ndarray:
-        """More starts, since the priors may favour another image, or a place where the likelihood has no peak."""
+    def _at_the_priors(self, best: np.ndarray) -> np.ndarray:
+        """The best fits with the parameters that have priors held at draws from those, which the data may dispute."""
         fit, rng = self.fit, np.random.default_rng(0)
-        drawn = np.tile(found.values[0], (_PRIOR_DRAWS, 1))
-        for at, density in enumerate(fit.densities):
-            if (values := density.draw(_PRIOR_DRAWS, rng)) is not None:
-                drawn[:, at] = values
-        return np.vstack([found.values, fit.start, *(own.point for own in self.images(found.values[0])), drawn])
+        guesses = np.where(rng.random((_PRIOR_DRAWS, 1)) < 0.5, best, self.scatter.draws(_PRIOR_DRAWS, rng))
+        for at in fit.penalised:
+            guesses[:, at] = fit.densities[at].draw(_PRIOR_DRAWS, rng)
+        is_free = np.tile(~np.isin(range(len(best)), fit.penalised), (_PRIOR_DRAWS, 1))
+        return self._defined(descend_together(self.problem, guesses, 30, 0.01, is_free).ranked()).values
+
+    def _defined(self, points: Points) -> Points:
+        """Those whose curve is finite in all the rows, and not only in the sample."""
+        points = points.take(slice(_MOST_ON_LONG_DATA)) if self.is_sampled else points
+        return points.take(np.isfinite(self.fit.curve.values(points.values)).all(axis=1))
 
     def optima(self, starts: np.ndarray, count: int = POLISHED) -> Optima:
         """`starts` are rows of guesses besides the search's own."""
-        found = search(self.problem, self.scatter, starts, count)
-        if self.is_sampled:
-            found = found.take(slice(_MOST_ON_LONG_DATA))
-        found = found.take(np.isfinite(self.fit.curve.values(found.values)).all(axis=1))
-        if not len(found.costs):
+        fit, found = self.fit, self._defined(search(self.problem, self.scatter, starts, count)).values
+        if not len(found):
             raise self._undefined()
-        rough = CurveMode.at(self.fit, found.values[0])
-        return self.polished(rough, self._with_priors(found) if self.fit.penalised else found.values)
+        if not fit.penalised:
+            return self.polished(CurveMode.at(fit, found[0]), found)
+        # The priors may favour another image, or a place where the likelihood has no peak and the noise is larger.
+        images, held = [own.point for own in self.images(found[0])], self._at_the_priors(found[0])
+        optima = self.polished(CurveMode.at(fit, found[0]), np.vstack([found, fit.start, *images, held]))
+        return optima.joined(self.polished(CurveMode.at(fit, held[0]), held)) if len(held) else optima
 
     def polished(self, rough: CurveMode, starts: np.ndarray) -> Optima:
         """Under the priors and the noise of a `rough` mode, and on all the rows."""
@@ -108,6 +117,8 @@ class Finder:
         if self.is_sampled:
             starts = with_best_linear(problem, starts).ranked().values[:_MOST_ON_LONG_DATA]
         points = distinct(problem, descend_together(problem, starts, 25, 1e-3))
+        if not len(points.costs):
+            return Optima([], points.values)
         is_firm = are_firm(problem, points, rough.sigma**2)
         is_firm[0] = True
         modes = [settle(fit, own, rough.sigma, from_nearby) for own in points.values[is_firm]]
@@ -143,4 +154,4 @@ def find_optima(fit: CurveFit, count: int = POLISHED) -> tuple[Finder, Optima]:
         return finder, first
     finder = Finder(_in_proportion(fit) if fit.model.is_proportional else first.modes[0].fit)
     second = finder.optima(np.vstack([first.modes[0].theta, first.points]), count)
-    return finder, Optima(_without_repeats(first.modes + second.modes), np.vstack([second.points, first.points]))
+    return finder, first.joined(second)

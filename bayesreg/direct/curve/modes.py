@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -210,7 +210,7 @@ def settle(fit: CurveFit, start: np.ndarray, sigma: float, minimise: Minimiser, 
     if not (fit.model.has_noise_shape or fit.model.unknown_scales):
         return mode
     length, last_change = 1.0, None
-    for _ in range(200):
+    for count in range(200):
         found = _finished(minimise, mode.fit, mode.sigma, mode.theta)
         change = mode.fit.whitening(fit.curve.values(found.x) - fit.curve.values(mode.theta))
         if change @ change <= (tolerance * mode.sigma) ** 2 + 100 * mode.fit.rounding:
@@ -221,10 +221,10 @@ def settle(fit: CurveFit, start: np.ndarray, sigma: float, minimise: Minimiser, 
             length = float(np.clip(length * (last_change @ bend) / (bend @ bend + 1e-300), 0.1, 2))
         moved = _uphill(mode, found, length)
         # A curve that runs away never stops moving, and rounding in the noise can keep any from it.
-        if moved.height - mode.height < (1e-14 if found.converged else 1e-4):
+        if moved.height - mode.height < (1e-14 if found.converged else 1e-4) or (count > 8 and not found.converged):
             return moved
         mode, last_change = moved, change
-    raise ConvergenceError("The mode of the noise did not settle. Give its parameters firmer priors, or numbers.")
+    return replace(mode, converged=False)
 
 
 def is_convincing(mode: CurveMode) -> bool:

@@ -16,10 +16,11 @@ from bayesreg.direct.curve.modes import CurveMode
 from bayesreg.direct.curve.profiles import Profiles, interval_drop
 from bayesreg.model.priors import LogNormal, Normal, Prior, Uniform
 from bayesreg.optimise.batch import descend_together, normal_equations, with_best_linear
+from bayesreg.optimise.mirrors import half_cycles_of
 
 _WIDTHS = 5.0
 # The widths that the data's scales give: in ranges of y, and at most this in a log.
-_RANGES_IF_LINEAR, _RANGES = 3.0, 1.0
+_RANGES_IF_LINEAR, _RANGES = 1.5, 1.0
 _LOG_SD = 1.0
 _MOST_LOG_SD = 2.0
 _REDRAWN = 256
@@ -134,6 +135,7 @@ def weak_priors(finder: Finder, best: CurveMode, rivals: Sequence[CurveMode], pr
     limits = profiles.limits(drop)[np.isin(profiles.positions[::2], positions)]
     ranges = np.ptp(fit.rows.y) / np.abs(fit.curve.slopes(centre)[1]).max(axis=1)
     errors = profiles.mode.sds if profiles.mode.is_regular else np.full(len(centre), np.inf)
+    half_cycles = half_cycles_of(finder.scatter, centre, finder.problem.nonlinear)
     priors: dict[str, Prior] = {}
     for at, (lower, upper) in zip(positions, limits):
         value, others, is_linear = (
@@ -141,7 +143,12 @@ def weak_priors(finder: Finder, best: CurveMode, rivals: Sequence[CurveMode], pr
             np.array([own.theta[at] for own in rivals]),
             at in profiles.problem.linear,
         )
-        if (others > 0).all() and not is_linear and (is_positive[at] or suits_a_log(value, lower, upper)):
+        if (
+            (others > 0).all()
+            and not is_linear
+            and at not in half_cycles
+            and (is_positive[at] or suits_a_log(value, lower, upper))
+        ):
             reaches = np.abs(np.log(np.array([max(lower, 0), upper]) / value))
             sd = _width(
                 reaches, errors[at] / value, np.fmin(_RANGES * ranges[at] / value, _LOG_SD), np.log(others / value)
@@ -152,5 +159,8 @@ def weak_priors(finder: Finder, best: CurveMode, rivals: Sequence[CurveMode], pr
             if not of_the_scales < math.inf:
                 of_the_scales = abs(value) or 1.0
             sd = _width(np.abs(np.array([lower, upper]) - value), errors[at], of_the_scales, others - value)
+            if at in half_cycles:
+                # A phase has no more to cover than one cycle.
+                sd = min(sd, max(half_cycles[at] / 2, 3 * errors[at]))
             priors[fit.model.names[at]] = Normal(*_rounded(value, sd))
     return WeakPriors(priors, centre, _note(list(priors), limits, is_positive[positions]))
