@@ -45,6 +45,13 @@ def test_imports_point_only_down():
     assert [(one, other) for one, other in edges if one != other and HEIGHT[other] >= HEIGHT[one]] == []
 
 
+def test_the_command_starts_without_the_slow_parts_of_scipy():
+    slow = {"scipy.optimize", "scipy.stats", "scipy.interpolate"}
+    code = "import sys, bayesreg.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "bayesreg.cli" in loaded and not slow.intersection(loaded)
+
+
 def test_a_direct_fit_loads_nothing_heavy(engel, tmp_path):
     code = f"""
 import sys, bayesreg as br

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from bayesreg.direct.integrators.mixture import Part, fitted_mixture, mixture_points
 from bayesreg.direct.integrators.peak import LogDensity, Peak, heights
@@ -30,13 +30,15 @@ def _first_proposal(peaks: Sequence[Peak], seen: WeightedPoints | None) -> list[
 
 def _next_rise(log_ratios: np.ndarray, most: float) -> float:
     """The rise in t that leaves a set share of the points effective."""
+    from scipy.optimize import brentq
+
     finite = log_ratios[np.isfinite(log_ratios)]
 
     def excess(rise: float) -> float:
         weights = special.softmax(rise * finite)
         return 1 / (weights @ weights) / len(finite) - _KEPT_EFFECTIVE
 
-    return most if excess(most) >= 0 else optimize.brentq(excess, 0, most, xtol=1e-300, rtol=1e-2, disp=False)
+    return most if excess(most) >= 0 else brentq(excess, 0, most, xtol=1e-300, rtol=1e-2, disp=False)
 
 
 def tempered(log_density: LogDensity, peaks: Sequence[Peak], seen: WeightedPoints | None, count: int) -> WeightedPoints:
