@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bayesreg.api.estimate import Estimate
 from bayesreg.api.estimating import check_via, estimate
@@ -16,6 +16,9 @@ from bayesreg.model.linear import Linear
 from bayesreg.optimise.methods import Method
 from bayesreg.threads import one_blas_thread
 from bayesreg.twin.backend import pytensor_in_double
+
+if TYPE_CHECKING:
+    from bayesreg.twin.nuts import Run
 
 MAX_STARTS = 10_000
 MAX_DRAWS = 10_000_000
@@ -114,6 +117,11 @@ def to_pymc(model: Model, data: Any) -> Any:
         return write_model(problem.description()).model
 
 
+def sampled_posterior(problem: Problem, run: "Run") -> Posterior:
+    """With the run's own notes on the modes that it mixed."""
+    return Posterior(replace(problem.origin, notes=[*problem.origin.notes, *run.notes]), run.sampled)
+
+
 def pose_for_sampling(model: Model, data: Any, draws: int, chains: int, seed: int | None) -> Problem:
     count(count(draws, "draws") * count(chains, "chains", most=1000), "draws × chains", most=MAX_DRAWS)
     seed_or_none(seed)
@@ -155,8 +163,8 @@ def sample(
     problem = pose_for_sampling(model, data, draws, chains, seed)
     with pytensor_in_double():
         run = problem.sample(problem.sampling_target(), draws, chains, seed, progress)
-    origin, route = replace(problem.origin, notes=[*problem.origin.notes, *run.notes]), run.sampled
-    posterior, problems = Posterior(origin, route), " ".join(route.diagnostics.problems)
+    posterior, route = sampled_posterior(problem, run), run.sampled
+    problems = " ".join(route.diagnostics.problems)
     if route.diagnostics.has_failed:
         message = f"The sample has not converged. {problems} Try more draws or firmer priors, or use br.fit."
         raise ConvergenceError(message, posterior.to_arviz(seed=seed))

@@ -6,10 +6,10 @@ import os
 import secrets
 import sys
 import tempfile
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 import pandas as pd
@@ -46,6 +46,10 @@ def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
         {key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in row.items()}
         for row in frame.to_dict("records")
     ]
+
+
+def _output(path: str | None) -> AbstractContextManager[BinaryIO]:
+    return replacing(path) if path else nullcontext(sys.stdout.buffer)
 
 
 def _posterior_json(posterior: br.Posterior, given: dict[str, Any]) -> dict[str, Any]:
@@ -197,7 +201,7 @@ def predict(**given: Any) -> None:
     if given["groups"] and given["no_groups"]:
         raise br.InputError("Give either --groups or --no-groups.")
     groups = given["groups"] or not given["no_groups"]
-    with replacing(given["output"]) if given["output"] else nullcontext(sys.stdout.buffer) as stream:
+    with _output(given["output"]) as stream:
         notes = write_predictions(posterior, new, given["prob"], groups, stream)
     scale = posterior._origin.basis.response
     for note in (*notes, f"The bands are {percent(given['prob'])} intervals for {scale}."):
@@ -229,7 +233,7 @@ def invert(**given: Any) -> None:
 
     options.check_outputs([given["saved"], given["readings"]], [given["output"]])
     posterior, readings = br.load(given["saved"]), options.data_file(given["readings"], given)
-    with replacing(given["output"]) if given["output"] else nullcontext(sys.stdout.buffer) as stream:
+    with _output(given["output"]) as stream:
         notes = write_unknowns(posterior, readings, given, stream)
     for note in notes:
         click.echo(printable(note), err=True)

@@ -1,14 +1,13 @@
 """`check` and `reconcile`."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bayesreg.api.curve_problem import CurveProblem
 from bayesreg.api.posterior import Posterior
-from bayesreg.api.verbs import pose_for_sampling
+from bayesreg.api.verbs import pose_for_sampling, sampled_posterior
 from bayesreg.data.dataset import Model
 from bayesreg.errors import ConvergenceError, InputError, brief
 from bayesreg.reconciliation.comparison import Comparison
@@ -126,5 +125,5 @@ def reconcile(
         notes.append(f"The PyMC side is conditioned on the values that maximise the evidence: {values}.")
     notes.append(f"NUTS: {run.sampled.diagnostics}.")
     report = conclude(posterior, named, comparisons, run.sampled.diagnostics.problems, notes)
-    report.sampled = Posterior(replace(problem.origin, notes=[*problem.origin.notes, *run.notes]), run.sampled)
+    report.sampled = sampled_posterior(problem, run)
     return report

@@ -22,7 +22,7 @@ from bayesreg.twin.target import Target
 
 _STATISTICS = ("diverging", "energy", "logp", "n_steps", "depth", "step_size")
 # Tuning steps and target acceptance, from quickest to most careful. The last is only for a cheap target.
-_SETTINGS = ((200, 0.8), (400, 0.9), (1000, 0.99), (2000, 0.999), (2000, 0.99995))
+_SETTINGS: Sequence[tuple[int, float]] = ((200, 0.8), (400, 0.9), (1000, 0.99), (2000, 0.999), (2000, 0.99995))
 # A cheap chain that mixes slowly is run for up to so many draws, and thinned.
 _MOST_THINNED = 16_000
 
@@ -114,9 +114,8 @@ def sample_target(
     seeds = np.random.default_rng(seed).integers(2**62, size=len(_SETTINGS)).tolist()
     free = [at for at, name in enumerate(model.parameter_names) if name not in chosen]
     thinning = 1
-    for settings, own_seed in list(zip(_SETTINGS, seeds))[
-        0 if target.is_simple else 1 : None if target.is_cheap else -1
-    ]:
+    tried = slice(0 if target.is_simple else 1, None if target.is_cheap else -1)
+    for settings, own_seed in zip(_SETTINGS[tried], seeds[tried]):
         points, statistics = _run(target, draws * thinning, chains, own_seed, settings, progress)
         some = slice(-draws * thinning, None, thinning)
         t = np.concatenate([batch["t"].flatten().to_numpy().reshape(-1, target.size)[some] for batch in points])

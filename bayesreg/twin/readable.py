@@ -59,11 +59,11 @@ def _linear_mean(writer: Writer, model: Linear, sigma: Tensor) -> tuple[TensorVa
 def _curve(writer: Writer, model: Nonlinear, inputs: dict[str, TensorVariable]) -> TensorVariable:
     basis, named = writer.basis, iter(writer.description.variables)
     assert isinstance(basis, FormulaBasis)
+    weak_priors = {key.strip("`"): prior for key, prior in writer.description.weak_priors.items()}
 
     def declared(name: str, level: str | None = None) -> TensorVariable:
         printed = name if level is None else f"{name}[{level}]"
-        weak = {key.strip("`"): prior for key, prior in writer.description.weak_priors.items()}.get(printed)
-        if weak:
+        if weak := weak_priors.get(printed):
             # As data, its numbers let a compiled curve be reused.
             return random_variable(next(named).name, weak, pm.Data, **writer.options)
         return random_variable(next(named).name, model.given_prior(name, level) or Flat(), **writer.options)

@@ -39,8 +39,8 @@ def _least_squares(model: CurveLayout, rows: Rows) -> Separable:
     return Separable(slopes, lower, upper, linear, len(rows), rounding)
 
 
-def _with_rough_noise(model: CurveLayout, rows: Rows, theta: np.ndarray) -> np.ndarray:
-    errors = _least_squares(model, rows).residuals(theta[None])
+def _with_rough_noise(model: CurveLayout, rows: Rows, problem: Separable, theta: np.ndarray) -> np.ndarray:
+    errors = problem.residuals(theta[None])
     spread = max(float(np.sqrt(np.mean(errors**2))), 1e-100)
     guesses = {"sigma": spread, LOG_SIGMA: np.log(spread), CV: spread / np.sqrt(np.mean(rows.y**2))}
     guesses[RHO] = np.mean(model.serial.bounds) if model.serial else 0.0
@@ -60,8 +60,9 @@ def own_minima(model: CurveLayout, rows: Rows, starts: np.ndarray) -> np.ndarray
 def rough_mode(description: Description, model: CurveLayout, start: np.ndarray, is_local: bool) -> np.ndarray:
     """Every parameter, near enough to the mode for PyMC's optimiser, which alone is easily lost."""
     rows = description.rows
+    problem = _least_squares(model, rows)
     if is_local:
-        problem, every = _least_squares(model, rows), range(len(start))
+        every = range(len(start))
         residuals = Residuals(
             lambda x: problem.residuals(x[None])[0],
             lambda x: tuple(own[0] for own in problem.slopes(x[None], every)),
@@ -71,5 +72,5 @@ def rough_mode(description: Description, model: CurveLayout, start: np.ndarray, 
         found = solve(residuals, start).x[None]
     else:
         found = own_minima(model, rows, start[None])
-    points = np.array([_with_rough_noise(model, rows, own) for own in [*found, start]])
+    points = np.array([_with_rough_noise(model, rows, problem, own) for own in [*found, start]])
     return points[np.argmax(np.nan_to_num(log_densities(description, points), nan=-np.inf))]

@@ -13,7 +13,6 @@ from bayesreg.direct.curve.noise import scale_of
 from bayesreg.errors import ConvergenceError, InputError, locate
 from bayesreg.optimise.batch import Points, descend_together
 from bayesreg.optimise.least_squares import Solution, inverse_gram_root, levenberg_marquardt, solve
-from bayesreg.results.route import Mode
 
 _SAMPLE_ROWS = 2000
 
@@ -89,9 +88,6 @@ class CurveMode:
     def log_mass(self) -> float:
         """By Laplace's approximation, up to a constant."""
         return self.height + np.linalg.slogdet(self.sigma * self.root)[1]
-
-    def as_mode(self) -> Mode:
-        return Mode(self.fit.model, self.values, self.rss)
 
 
 def require_enough_rows(fit: CurveFit) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -21,13 +20,6 @@ from bayesreg.results.regions import shares_note
 # Points times rows: as many as are quick, and as many as are worth waiting for.
 _QUICK_CELLS, _MOST_CELLS = 2e6, 3e8
 _LEAST_WEIGHT = 1e-12
-
-
-class _Piece(NamedTuple):
-    values: np.ndarray
-    weights: np.ndarray
-    log_integral: float
-    error: float
 
 
 def _peaks(space: Coordinates) -> list[Peak]:
@@ -50,10 +42,10 @@ def _count(cells: float, n: int, least: int, most: int) -> int:
     return 2 ** round(math.log2(min(max(cells / n, least), most)))
 
 
-def _integrate(basin: Basin, has_moments: np.ndarray, is_main: bool) -> _Piece:
+def _integrate(basin: Basin, has_moments: np.ndarray, is_main: bool) -> Checked:
     space, n = Coordinates(basin), len(basin.peaks[0].fit.rows)
     least = _count(_QUICK_CELLS, n, 512, 4096) if is_main else 512
-    checked: Checked = integrate_checked(
+    return integrate_checked(
         space.log_density,
         _peaks(space),
         space.with_parameters,
@@ -61,7 +53,6 @@ def _integrate(basin: Basin, has_moments: np.ndarray, is_main: bool) -> _Piece:
         least,
         _count(_MOST_CELLS, n, 2048, 1 << 16),
     )
-    return _Piece(checked.values, checked.weights, checked.log_integral, checked.error)
 
 
 def _degrees_of_freedom(model: CurveLayout, n: int) -> float:

@@ -186,11 +186,6 @@ class Survey:
         return limits, is_skewed
 
     @cached_property
-    def images(self) -> list[Image]:
-        """Of the best mode."""
-        return self.finder.images(self.best.theta)
-
-    @cached_property
     def basins(self) -> list[Basin]:
         groups: list[list[CurveMode]] = []
         for peak in self._peaks():
@@ -202,11 +197,11 @@ class Survey:
         found = []
         for group in groups:
             mode, others = group[0], [own[0] for own in groups if own is not group]
-            images = self.images if mode is self.best else self.finder.images(mode.theta)
+            images = self.finder.images(mode.theta)
             found.append(Basin(group, _region(mode, images, others, self.finder.problem.nonlinear), *self._cuts(mode)))
         return found
 
     @property
     def all_notes(self) -> list[str]:
         """Those that hold for either side's posterior."""
-        return [*self.notes, *mirror_notes(self.best, self.images)]
+        return [*self.notes, *mirror_notes(self.best, self.finder.images(self.best.theta))]

@@ -58,16 +58,16 @@ def _pooled(samples: Sequence[WeightedPoints], is_watched: np.ndarray) -> Checke
     return Checked(pooled.quantities.T, weights, pooled.log_integral, float(np.nan_to_num(error, nan=np.inf)))
 
 
-def _by_weights(integration: Integration, is_watched: np.ndarray, least: int, repeats: int) -> Checked:
+def _by_weights(integration: Integration, is_watched: np.ndarray, least: int) -> Checked:
     """Each half is adapted until it is nearly accurate alone. Any failure shows the proposal where it is too thin."""
     watched = partial(_watched, is_watched)
-    for attempt in range(repeats):
+    for attempt in range(_REPEATS):
         count = max(len(integration.until_accurate(watched, 0, math.sqrt(2) * WANTED_ERROR)[0]), least)
         halves = [integration.extended(count), integration.repeat(count, seed=1000 + integration.n_refits)]
         found = _pooled(halves, is_watched)
         if count >= integration.most and WANTED_ERROR < found.error < 1.5 * PROMISED_ERROR:
             found = _pooled([*halves, *(integration.repeat(count, seed) for seed in (2000, 2001))], is_watched)
-        if found.error <= (PROMISED_ERROR if count >= integration.most else WANTED_ERROR) or attempt == repeats - 1:
+        if found.error <= (PROMISED_ERROR if count >= integration.most else WANTED_ERROR) or attempt == _REPEATS - 1:
             break
         integration.learn_from(halves[0].joined(halves[1]), watched)
     return found
@@ -85,7 +85,7 @@ def integrate_checked(
     found, seen = [], None
     with contextlib.suppress(ConvergenceError, np.linalg.LinAlgError):
         integration = Integration(log_density, peaks, False, most, with_quantities)
-        found.append(_by_weights(integration, is_watched, least, _REPEATS))
+        found.append(_by_weights(integration, is_watched, least))
         seen = integration.sample
     for count in (min(_TEMPERED, most), 2 * most):
         if found and (found[-1].error <= PROMISED_ERROR or len(peaks[0].point) > MOST_FOR_A_MIXTURE):
@@ -96,5 +96,5 @@ def integrate_checked(
         # Weights need far fewer evaluations than tempering does, once they know where the mass is.
         if seen is not None and count <= most:
             integration.learn_from(particles, partial(_watched, is_watched))
-            found.append(_by_weights(integration, is_watched, least, _REPEATS))
+            found.append(_by_weights(integration, is_watched, least))
     return min(found, key=lambda own: own.error)
