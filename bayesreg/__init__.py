@@ -15,6 +15,7 @@ from bayesreg.model.priors import (
     LKJ,
     Exponential,
     Flat,
+    Gamma,
     HalfCauchy,
     HalfFlat,
     HalfNormal,
@@ -39,8 +40,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AR1", "LKJ", "SGD", "AdaptiveStep", "ConvergenceError", "ConvergenceWarning", "DataFile", "Estimate",
-    "Exponential", "Flat", "GradientDescent", "HalfCauchy", "HalfFlat", "HalfNormal", "HalfStudentT", "InputError",
-    "InvGammaVariance", "Jeffreys", "Linear", "LogNormal", "Momentum", "Nonlinear", "Normal", "Posterior",
+    "Exponential", "Flat", "Gamma", "GradientDescent", "HalfCauchy", "HalfFlat", "HalfNormal", "HalfStudentT",
+    "InputError", "InvGammaVariance", "Jeffreys", "Linear", "LogNormal", "Momentum", "Nonlinear", "Normal", "Posterior",
     "Proportional", "Report", "Trace", "Uniform", "check", "compare", "descend", "find_map", "fit", "load", "mle",
     "plot", "reconcile", "sample", "to_pymc",
 ]  # fmt: skip

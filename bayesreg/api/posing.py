@@ -3,6 +3,7 @@
 from typing import Any
 
 from bayesreg.api.curve_problem import CurveProblem, ProportionalProblem
+from bayesreg.api.generalised_problem import GeneralisedProblem
 from bayesreg.api.problem import LinearProblem, Problem
 from bayesreg.data.dataset import open_dataset
 from bayesreg.errors import InputError, brief
@@ -21,4 +22,6 @@ def pose(model: Any, data: Any, starts: int | None = None, in_memory: bool = Fal
     if starts not in (None, 1):
         raise InputError("starts is for non-linear models. A linear model needs no start.")
     dataset = open_dataset(model, data, in_memory=in_memory)
+    if not model.is_gaussian:
+        return GeneralisedProblem(model, dataset)
     return ProportionalProblem(model, dataset) if model.is_proportional else LinearProblem(model, dataset)

@@ -51,7 +51,9 @@ class Posterior(Page):
     @cached_property
     def _heavy_tailed(self) -> "Posterior | None":
         """For draws, the exact posterior if it lacks some moments: a sample's are always finite."""
-        if not isinstance(self._route, Sampled) or not isinstance(self.model, Linear) or self.model.is_proportional:
+        if not isinstance(self._route, Sampled) or not isinstance(self.model, Linear):
+            return None
+        if self.model.is_proportional or not self.model.is_gaussian:
             return None
         layout = self._origin.resolve()
         orders = require_proper(Solver(self._origin.summary, layout)).orders
@@ -283,7 +285,8 @@ class Posterior(Page):
     def priors_in_force(self) -> list[str]:
         """One line for each prior, with any default resolved."""
         if isinstance(self.model, Linear):
-            return self.model.describe(self._origin.resolve().theta_lines(self.model))
+            layout = self._origin.resolve()
+            return self.model.describe(layout.theta_lines(self.model), layout.scaled_lines())
         return self.model.describe(self._origin.resolve().prior_lines(self.model))
 
     def page(self, prob: float = 0.95) -> tuple[str, list[str], list[list[str]], list[str]]:

@@ -26,13 +26,19 @@ type Groups = bool | str | Sequence[str]
 COLUMNS = pd.Index(["mean", "mean_sd", "mean_lower", "mean_upper", "obs_sd", "obs_lower", "obs_upper"])
 
 
-def given_noise(model: Model, weights: Any, noise_sd: Any) -> tuple[str, Any] | None:
-    """The weights or noise sds of other rows: as passed, or else the model's column."""
-    role, value = ("weights", weights) if model.noise_sd is None else ("noise_sd", noise_sd)
-    if (noise_sd if role == "weights" else weights) is not None:
-        raise InputError(f"This model's noise is set through {role}=…, so give that.")
-    if value is not None:
-        return role, value
+def given_noise(model: Model, weights: Any, noise_sd: Any, trials: Any = None) -> tuple[str, Any] | None:
+    """The weights, noise sds or trials of other rows: as passed, or else the model's."""
+    given = {"weights": weights, "noise_sd": noise_sd, "trials": trials}
+    role = "trials" if model.trials is not None else "weights" if model.noise_sd is None else "noise_sd"
+    for name, value in given.items():
+        if value is not None and role != "trials" and (name == "trials" or not model.likelihood.has_sigma):
+            raise InputError(f"The {model.family} family takes no {name}.")
+        if value is not None and name != role:
+            raise InputError(f"This model's noise is set through {role}=…, so give that.")
+    if given[role] is not None:
+        return role, given[role]
+    if model.trials is not None:
+        return role, model.trials
     return model.row_noise if model.row_noise and isinstance(model.row_noise[1], str) else None
 
 
@@ -61,15 +67,16 @@ def rows_to_predict(
     weights: Any = None,
     noise_sd: Any = None,
     groups: object = True,
+    trials: Any = None,
 ) -> tuple[Rows, pd.Index]:
     """The complete rows, whose `weights` are None where a new observation's noise is unknown.
 
     Under serial errors they follow the `last` fitted rows, unless they are for a typical group.
     """
-    rows, index = new_rows(with_groups(basis, layout, groups), new, given_noise(model, weights, noise_sd))
-    if rows.weights is None and (isinstance(weights, str) or isinstance(noise_sd, str)):
-        raise InputError(f"The new data has no column {weights or noise_sd!r}, and cannot give it as an expression.")
-    if rows.weights is None and model.row_noise is None:
+    rows, index = new_rows(with_groups(basis, layout, groups), new, given_noise(model, weights, noise_sd, trials))
+    if rows.weights is None and (texts := [own for own in (weights, noise_sd, trials) if isinstance(own, str)]):
+        raise InputError(f"The new data has no column {texts[0]!r}, and cannot give it as an expression.")
+    if rows.weights is None and model.row_noise is None and model.trials is None:
         rows.weights = np.broadcast_to(1.0, len(rows))
     for name, (labels, _, _) in rows.groups.items():
         require_no_misspelt_group(name, labels.levels, layout.levels[name])

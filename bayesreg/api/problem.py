@@ -11,6 +11,7 @@ from bayesreg.data.dataset import Dataset, Model
 from bayesreg.data.learning import NO_ROWS
 from bayesreg.data.noise_units import noise_digest, noise_units, typical_size
 from bayesreg.data.series import last_rows, time_units
+from bayesreg.direct.generalised.defaults import with_scaled_prior
 from bayesreg.direct.linear.modes import find_mode
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.propriety import require_mode, require_proper
@@ -62,6 +63,8 @@ class Problem:
         if dataset.spells_labels:
             summary = summary.relabelled({name: settled(levels) for name, levels in summary.levels.items()})
         units = noise_units_of(self.model, dataset, summary.units)
+        if isinstance(self.model, Linear) and not self.model.likelihood.has_sigma:
+            units = with_scaled_prior(units, self.model, dataset.basis, dataset.rows, summary)
         origin = Origin(self.model, dataset.basis, summary, units, dataset.held, dataset.notes)
         if self.model.correlation:
             origin.last = last_rows(dataset.rows.coded_by(summary.levels), dataset.spells_labels)

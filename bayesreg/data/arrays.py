@@ -105,6 +105,7 @@ class ArrayBasis:
     def columns(self) -> tuple[str, ...]:
         return tuple(self.names)
 
+    lower_order_columns = property(lambda self: ((),) * len(self.names))
     terms = property(lambda self: self.columns)
     predictors = property(lambda self: list(self.names))
 

@@ -12,16 +12,18 @@ from bayesreg.data import transforms
 from bayesreg.data.coding import Coding, Evaluated, Product, coding, column_names, fill_columns, full_rank_pieces
 from bayesreg.data.columns import DATE, TEXT, Columns, Labels, combined, read_columns, rows_in_use
 from bayesreg.data.evaluation import Evaluator
+from bayesreg.data.outcomes import checked_response, checked_trials, transformed_limits, within_limits, zeros_and_ones
 from bayesreg.data.row_noise import noise_tree
-from bayesreg.data.rows import GroupRows, Rows, SeriesRows, precision_weights
+from bayesreg.data.rows import GroupRows, Limits, Rows, SeriesRows, precision_weights
 from bayesreg.data.series import Calendar
 from bayesreg.data.smooths import Spline, fill_smooth, smooth_designs
 from bayesreg.errors import InputError, listing, locate
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
 from bayesreg.model.factors import MAX_COLUMNS, Factor, Term, options
+from bayesreg.model.families import FAMILIES, NORMAL, Limit, Outcome
 from bayesreg.model.formula import Formula, curve_formula, parse_formula, parse_noise_terms
-from bayesreg.model.groups import GroupDesign, GroupTerm, by_factor, group_designs
+from bayesreg.model.groups import GroupDesign, GroupTerm, Level, by_factor, group_designs
 from bayesreg.model.smooths import Smooth, SmoothDesign
 from bayesreg.names import quote
 
@@ -38,6 +40,7 @@ class FormulaBasis:
     `others` is what `.` stood for; `kinds` is by column, `levels` by factor and `states` by transform or smooth,
     with any calendar of the series under CALENDAR.
     `noise` is "weights" or "noise_sd" with its text, and `series` is the column of times and then those of `by`.
+    `family`, `trials` and `censored` are the model's. `outcomes` are the labels of failure and success, if y has any.
     """
 
     text: str
@@ -53,6 +56,11 @@ class FormulaBasis:
     sigma_formula: str | None = None
     series: list[str] | None = None
     per: list[str] = field(default_factory=list)
+    family: str = NORMAL.name
+    trials: int | str | None = None
+    censored: Sequence[Limit] | None = None
+    outcomes: list[Level] | None = None
+    trials_is_expression: bool = False
 
     @cached_property
     def formula(self) -> Formula:
@@ -94,6 +102,9 @@ class FormulaBasis:
         printed = replace(formula, smooths=()).factors if dated else []
         bare = [f.label for f in printed if f not in hidden and dated & _outside_units(f.node)]
         notes = [f"In {listing(bare)}, dates count days since 1970-01-01."] if bare else []
+        if FAMILIES[self.family].outcome is Outcome.BINARY:
+            failure, success = map(repr, self.outcomes) if self.outcomes else ("0 or False", "1 or True")
+            notes.append(f"The model is of the chance that {self.response} is {success}, and not {failure}.")
         return notes + [
             f"{own.name} is a slope in {own.by.label}. For a curve at each of its values, write by=C({own.by.label})."
             for own in formula.smooths
@@ -112,12 +123,39 @@ class FormulaBasis:
         """Those that the weights or noise sds are made from."""
         return expression.names_in(self.noise_tree) if self.noise_tree else []
 
+    @cached_property
+    def trials_tree(self) -> Node | None:
+        if isinstance(self.trials, str):
+            return noise_tree(self.trials, () if self.trials_is_expression else [self.trials])
+        return None if self.trials is None else expression.literal(float(self.trials))
+
+    @property
+    def trials_columns(self) -> list[str]:
+        return expression.names_in(self.trials_tree) if self.trials_tree else []
+
+    @property
+    def limit_columns(self) -> list[str]:
+        return [limit for limit in self.censored or () if isinstance(limit, str)]
+
+    @cached_property
+    def censored_column(self) -> str:
+        """The one that the limits are for."""
+        own = [name for name in expression.names_in(self.formula.response.node) if name not in self.predictors]
+        if len(own) != 1:
+            raise InputError(
+                f"With censored, the left side needs just one column of its own, and {self.response} has "
+                f"{listing(own) or 'none'}. Work it out as a column, with its limits in the same units."
+            )
+        return own[0]
+
     def _uses(self, fitting: bool) -> tuple[list[str], list[str]]:
         values, labelled = self.formula.uses[fitting]
         if not fitting:
             return values, labelled
         series = self.series or []
-        return values + self.weight_columns + series[:1], labelled + series[1:]
+        return values + self.weight_columns + self.trials_columns + self.limit_columns + series[:1], labelled + series[
+            1:
+        ]
 
     def columns_in_use(self, fitting: bool) -> tuple[list[str], list[str]]:
         """The columns to read, and those of them that a file must leave as text."""
@@ -225,6 +263,23 @@ class FormulaBasis:
         return [at for at, product in enumerate(products) if any(own.label == factor.label for own, _ in product.parts)]
 
     @cached_property
+    def lower_order_columns(self) -> tuple[tuple[int, ...], ...]:
+        """For each plain column, those of earlier terms that are made only of its own predictors: x and g, for x:g."""
+        made_of = [
+            {name for own, _ in product.parts for name in expression.names_in(own.node)} for product in self._products
+        ]
+        terms, owners = self.terms, [at for at, product in enumerate(self._products) for _ in range(product.width)]
+        found = [
+            tuple(
+                at
+                for at, own in enumerate(owners)
+                if own < k and terms[at] != product.term and made_of[own] <= made_of[k]
+            )
+            for k, product in enumerate(self._products)
+        ]
+        return tuple(found[own] for own in owners)
+
+    @cached_property
     def straight_columns(self) -> tuple[int, ...]:
         return tuple(at for smooth in self.formula.smooths for at in self.columns_with(smooth.straight_part))
 
@@ -289,6 +344,34 @@ class FormulaBasis:
         labels = combined([columns.labels[name] for name in by]) if by else Labels(np.zeros(len(times), int), [0])
         return SeriesRows(times, labels)
 
+    def _censored_response(self, columns: Columns) -> tuple[np.ndarray, Limits]:
+        name, node, n = self.censored_column, self.formula.response.node, len(columns.index)
+
+        def side(limit: Limit, absent: float) -> np.ndarray:
+            if isinstance(limit, str):
+                return self.numbers(expression.name(limit), columns)
+            return np.full(n, absent if limit is None else limit)
+
+        def transform(values: np.ndarray, must_be_finite: bool = False) -> np.ndarray:
+            changed = columns._replace(values=columns.values | {name: values})
+            return Evaluator(changed, self.states, must_be_finite).numbers(node)
+
+        limits = Limits(*map(side, self.censored or (), (-np.inf, np.inf)))
+        raw = within_limits(self.numbers(expression.name(name), columns), limits, columns.index)
+        return transform(raw, must_be_finite=True), transformed_limits(self.response, transform, raw, limits)
+
+    def _fill_response(self, rows: Rows, columns: Columns) -> None:
+        response = self.formula.response
+        if self.censored:
+            rows.y, rows.limits = self._censored_response(columns)
+        elif self.outcomes:
+            rows.y = zeros_and_ones(response.label, self.labels(response, columns), self.outcomes, columns.index)
+        else:
+            rows.y = self.numbers(response.node, columns)
+        if self.trials_tree:
+            rows.trials = checked_trials(self.numbers(self.trials_tree, columns), columns.index)
+        rows.y = checked_response(FAMILIES[self.family], response.label, rows)
+
     def rows(self, columns: Columns, fitting: bool = True, unseen_hint: str = "") -> Rows:
         """The design of these columns; with the response, the weights and the series if `fitting`."""
         n, formula, evaluator = len(columns.index), self.formula, Evaluator(columns, self.states)
@@ -297,9 +380,10 @@ class FormulaBasis:
             for f in formula.factors
             if f not in formula.offsets
         }
-        y = evaluator.numbers(formula.response.node) if fitting else np.broadcast_to(0.0, n)
         X, groups = np.empty((n, len(self.columns)), order="F"), self._group_rows(columns, evaluated)
-        rows = Rows(X, y, groups=groups, index=columns.index, kept=columns.kept)
+        rows = Rows(X, np.broadcast_to(0.0, n), groups=groups, index=columns.index, kept=columns.kept)
+        if fitting:
+            self._fill_response(rows, columns)
         fill_columns(X, self._products, evaluated, self.levels if self.inputs is None else {})
         rows.smooths = {
             own.sd_name: fill_smooth(

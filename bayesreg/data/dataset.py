@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayesreg.data.arrays import ArrayBasis, array_rows
@@ -13,8 +14,9 @@ from bayesreg.data.basis import ROW_NOISE, FormulaBasis
 from bayesreg.data.columns import NUMBER, TEXT, TRUTH, level_key
 from bayesreg.data.curves import curve_basis
 from bayesreg.data.learning import NO_ROWS, Learner
+from bayesreg.data.outcomes import checked_response, within_limits
 from bayesreg.data.row_noise import possible_columns
-from bayesreg.data.rows import Rows, one_for_each_row, row_labels
+from bayesreg.data.rows import Limits, Rows, one_for_each_row, row_labels
 from bayesreg.data.sources import (
     Chunks,
     InMemory,
@@ -26,6 +28,7 @@ from bayesreg.data.sources import (
 )
 from bayesreg.errors import InputError, require_among
 from bayesreg.model import expression
+from bayesreg.model.families import Outcome
 from bayesreg.model.formula import advice_for_a_curve, right_side, text_tests
 from bayesreg.model.linear import FLAT, Linear
 from bayesreg.model.noise import one_number_for_all
@@ -38,7 +41,7 @@ type Model = Linear | Nonlinear
 type Basis = FormulaBasis | ArrayBasis
 
 _CELLS_AT_ONCE = 100_000_000
-_GATHERED = "Noise that changes or correlates cannot be streamed, so all the chunks were gathered in memory."
+_GATHERED = "Only plain normal noise can be streamed, so all the chunks were gathered in memory."
 _ONE_PASS_HINT = (
     " An iterator can be read only once, so the levels came from its first chunk. "
     "List them in the formula, as in C(g, levels=['a', 'b'])."
@@ -128,7 +131,7 @@ def _if_not_a_column(basis: FormulaBasis, name: str) -> str:
         if name == "evidence":
             return one_number_for_all(basis.noise[0], repr(name))
         return one_number_for_all(basis.noise[0], name) if re.fullmatch(r"[\d.]+(e[+-]?\d+)?", name) else ""
-    is_of_noise = name in (*basis.weight_columns, *(basis.series or []))
+    is_of_noise = name in (*basis.weight_columns, *basis.trials_columns, *basis.limit_columns, *(basis.series or []))
     if basis.kinds or is_of_noise or name in expression.names_in(basis.formula.response.node):
         return ""
     if basis.inputs is not None:
@@ -146,12 +149,21 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
     groups = [name for name in (*formula.group_columns, *(basis.series or [])[1:]) if name not in formula.verbatim]
     wanted += ["pi"] if has_pi else []
     wanted += possible_columns(basis.noise[1]) if basis.noise else []
+    wanted += possible_columns(basis.trials) if isinstance(basis.trials, str) else []
     source = open_source(data, Purpose(wanted, labels, groups, formula.has_dot))
     if basis.noise and not basis.kinds and basis.noise[1] not in (*source.names, ROW_NOISE):
         basis = replace(basis, noise_is_expression=True)
+    if isinstance(basis.trials, str) and not basis.kinds and basis.trials not in source.names:
+        basis = replace(basis, trials_is_expression=True)
     if not basis.kinds and (formula.has_dot or (has_pi and "pi" in source.names)):
         spoken_for = [name for f in (formula.response, *formula.offsets) for name in expression.names_in(f.node)]
-        taken = {*spoken_for, *formula.group_columns, *(basis.noise or [])[1:]}
+        taken = {
+            *spoken_for,
+            *formula.group_columns,
+            *(basis.noise or [])[1:],
+            *basis.trials_columns,
+            *basis.limit_columns,
+        }
         others = [name for name in source.names if name not in taken] if formula.has_dot else None
         basis = replace(basis, others=others, pi_is_column="pi" in source.names)
     needed = [name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE]
@@ -180,6 +192,20 @@ def _require_known_labels(dataset: TableDataset) -> None:
                 require_among(labels, levels, f"level of {name!r}")
 
 
+def _with_outcome(model: Linear, rows: Rows) -> Rows:
+    """For arrays, whose trials and limits are plain numbers."""
+    if rows.check_finite:
+        rows.check_finite()
+    if model.trials is not None:
+        rows.trials = np.full(len(rows), float(model.trials))
+    if model.censored:
+        sides = zip(model.censored, (-np.inf, np.inf))
+        rows.limits = Limits(*(np.full(len(rows), absent if own is None else own) for own, absent in sides))
+        rows.y = within_limits(rows.y, rows.limits, rows.labels)
+    rows.y = checked_response(model.likelihood, "y", rows)
+    return rows
+
+
 def open_dataset(
     model: Model, data: Any, known: Basis | None = None, row_noise: Any = None, in_memory: bool = False
 ) -> Dataset:
@@ -190,7 +216,8 @@ def open_dataset(
     drop_missing = model.missing == "drop"
     if isinstance(model, Linear) and model.formula is None:
         assert not isinstance(known, FormulaBasis)
-        return Dataset(*array_rows(data, known, noise, drop_missing), held=data)
+        array_basis, rows = array_rows(data, known, noise, drop_missing)
+        return Dataset(array_basis, rows if model.is_gaussian else _with_outcome(model, rows), held=data)
     assert not isinstance(known, ArrayBasis)
     held, labels, also = data, row_labels(data), []
     if isinstance(model, Nonlinear):
@@ -200,13 +227,16 @@ def open_dataset(
         has_level = model.intercept is not False or model.group_sd == FLAT
         series = model.series_columns
         basis = known or FormulaBasis(str(model.formula), has_level, sigma_formula=model.sigma_formula, series=series)
+    if known is None:
+        basis.family, basis.trials, basis.censored = model.family, model.trials, model.censored
     if noise and known is None:
         basis.noise = [noise[0], noise[1] if isinstance(noise[1], str) else ROW_NOISE]
     basis, source = _open_table(basis, data, also)
     file = source.file
     if known is None:
-        response = basis.formula.response
-        plain = [factor.node.args[0] for factor in (response, *basis.formula.offsets) if factor.node.op == "name"]
+        may_be_labels = model.likelihood.outcome is Outcome.BINARY
+        factors = basis.formula.offsets if may_be_labels else (basis.formula.response, *basis.formula.offsets)
+        plain = [factor.node.args[0] for factor in factors if factor.node.op == "name"] + basis.limit_columns
         numeric = plain + (basis.weight_columns if basis.noise_tree and basis.noise_tree.op == "name" else [])
         basis.kinds = dict.fromkeys(numeric, NUMBER) | dict.fromkeys(_truth_columns(basis), TRUTH)
     cannot_stream = source.n_rows is None and isinstance(model, Linear) and model.has_noise_shape

@@ -12,12 +12,14 @@ import pandas as pd
 from bayesreg.data import transforms
 from bayesreg.data.basis import CALENDAR, FormulaBasis
 from bayesreg.data.columns import DATE, Columns, Labels, level_key, settled, sorted_levels
+from bayesreg.data.outcomes import two_labels
 from bayesreg.data.series import Calendar
 from bayesreg.data.smooths import learn_smooth
 from bayesreg.data.sources import Source
 from bayesreg.errors import InputError
 from bayesreg.model import expression
 from bayesreg.model.factors import TRANSFORMS, Factor, options
+from bayesreg.model.families import FAMILIES, Outcome
 from bayesreg.model.groups import require_within_limit
 from bayesreg.model.smooths import Smooth
 from bayesreg.names import quote
@@ -73,6 +75,8 @@ class Learner:
                     if node.op in TRANSFORMS and node.op != "C":
                         self._learn_transform(node)
         self._learn_levels([factor for factor in formula.factors if self.basis.is_category(factor)])
+        if FAMILIES[self.basis.family].outcome is Outcome.BINARY and self.basis.is_category(formula.response):
+            self.basis.outcomes = two_labels(formula.response.label, self.basis.labels(formula.response, self.first))
         n_curves = sum(len(self.basis.levels.get(own.by.label, [None])) if own.by else 1 for own in formula.smooths)
         require_within_limit(n_curves)
         # Long columns in memory are sorted on several cores.

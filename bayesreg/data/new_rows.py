@@ -12,6 +12,7 @@ from bayesreg.data.columns import NUMBER, Columns, read_columns, rows_in_use
 from bayesreg.data.curves import inputs_of
 from bayesreg.data.dataset import Basis
 from bayesreg.data.evaluation import Evaluator
+from bayesreg.data.outcomes import checked_trials
 from bayesreg.data.row_noise import noise_tree, possible_columns
 from bayesreg.data.rows import Rows, SeriesRows, one_for_each_row, precision_weights, row_labels
 from bayesreg.data.sources import is_file, is_frame, open_source, require_columns
@@ -46,10 +47,11 @@ def new_frame(basis: Basis, new: Any, optional: Sequence[str] = ()) -> pd.DataFr
 
 
 def optional_columns(basis: Basis, noise: tuple[str, Any] | None) -> list[str]:
-    """Those that say more of new rows if they are there: their weights or noise sds, and their places in a series."""
+    """Those that say more of new rows if they are there: their weights, noise sds or trials, and their series."""
     if isinstance(basis, ArrayBasis):
         return []
-    return [*(possible_columns(noise[1]) if noise and isinstance(noise[1], str) else []), *(basis.series or [])]
+    of_noise = possible_columns(noise[1]) if noise and isinstance(noise[1], str) else []
+    return [*of_noise, *(basis.series or [])]
 
 
 def _spread_out(values: np.ndarray, columns: Columns, blank: float) -> np.ndarray:
@@ -89,7 +91,10 @@ def _series(basis: FormulaBasis, frame: pd.DataFrame) -> SeriesRows | None:
 
 
 def new_rows(basis: Basis, new: Any, noise: tuple[str, Any] | None) -> tuple[Rows, pd.Index]:
-    """The complete rows to predict, and the index of all. `noise` is a role with values or with text."""
+    """The complete rows to predict, and the index of all.
+
+    `noise` is "weights", "noise_sd" or "trials", with values or with text. A row with known trials has the weight 1.
+    """
     role, values = noise or ("", None)
     if isinstance(basis, ArrayBasis):
         rows, index = basis.new_rows(new)
@@ -104,6 +109,9 @@ def new_rows(basis: Basis, new: Any, noise: tuple[str, Any] | None) -> tuple[Row
     if values is not None:
         values = one_for_each_row(role, values, len(index), row_labels(new))
         values = values if rows.kept is None else values[rows.kept]
+        if role == "trials":
+            rows.trials = checked_trials(values, rows.labels)
+            values = np.where(np.isnan(values), np.nan, 1.0)
         # A weight of zero leaves an observation's variance infinite, so like a missing one it gets no band.
         known = ~np.isnan(values) & ((values != 0) | (role == "noise_sd"))
         rows.weights = np.full(len(values), np.nan)

@@ -27,13 +27,16 @@ def noise_units(columns: np.ndarray, names: Sequence[str]) -> NoiseUnits:
 
 
 def noise_digest(rows: Rows) -> list[float]:
-    """A few averages that change if the columns of a formula for σ do, or the rows' places in their series."""
-    if rows.noise_columns is None and rows.series is None:
+    """A few averages that change with the columns of a formula for σ, the series, the trials or the limits."""
+    if rows.noise_columns is None and rows.series is None and rows.trials is None and rows.limits is None:
         return []
     y, found = (rows.y - rows.y.mean()) / (rows.y.std() or 1), list[float]()
     if rows.noise_columns is not None:
         columns = rows.noise_columns - rows.noise_columns.mean(axis=0)
         found += (y @ columns / len(y) / (columns.std(axis=0) + 1e-300)).tolist()
+    if rows.trials is not None:
+        found += [float(np.log1p(rows.trials).mean()), float(y @ np.log1p(rows.trials)) / len(y)]
+    found += [float(np.mean(rows.y == side)) for side in rows.limits or ()]
     if rows.series:
         order = Order.of(rows.series)
         within = np.isfinite(order.gaps)

@@ -37,6 +37,16 @@ class SeriesRows(NamedTuple):
         return SeriesRows(self.times[rows], self.labels.take(rows))
 
 
+class Limits(NamedTuple):
+    """Each row's limits of detection, which are infinite where it has none. A y that equals one is censored there."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+
+    def take(self, rows: Any) -> "Limits":
+        return Limits(self.lower[rows], self.upper[rows])
+
+
 class Preceding(NamedTuple):
     """New row i comes `steps[i]` after row `positions[i]` of `last`, or infinitely many if it follows no fitted row."""
 
@@ -59,7 +69,7 @@ class Rows:
     `weights` are precisions. `given_noise` holds the user's own weights or noise sds, from which they were made.
     In rows to predict, a factor that is absent from `groups` has its effects at zero. `noise_columns` is the design
     of a formula for σ, without its intercept. `smooths` has an entry under each smooth's sd, which is None if no row
-    lies beyond its knots.
+    lies beyond its knots. `trials` are those of a binomial, and `limits` are on the scale of `y`.
     """
 
     X: np.ndarray
@@ -74,6 +84,8 @@ class Rows:
     noise_columns: np.ndarray | None = None
     series: SeriesRows | None = None
     preceding: Preceding | None = None
+    trials: np.ndarray | None = None
+    limits: Limits | None = None
     # Arrays are checked for NaN only if their cross-products are not finite, which saves a pass.
     check_finite: Callable[[], Any] | None = None
 
@@ -87,6 +99,11 @@ class Rows:
     @property
     def labels(self) -> pd.Index:
         return pd.RangeIndex(len(self.X)) if self.index is None else self.index
+
+    @property
+    def observed_means(self) -> np.ndarray:
+        """y on the scale of the mean, which for a binomial is the share of successes."""
+        return self.y if self.trials is None else self.y / np.maximum(self.trials, 1)
 
     def weights_or(self, others: np.ndarray | None) -> np.ndarray | None:
         """The weights, with `others` in place of any that are unknown."""
@@ -118,6 +135,8 @@ class Rows:
             noise_columns=None if self.noise_columns is None else self.noise_columns[rows],
             series=self.series and self.series.take(rows),
             preceding=self.preceding and self.preceding.take(rows),
+            trials=None if self.trials is None else self.trials[rows],
+            limits=self.limits and self.limits.take(rows),
         )
 
 

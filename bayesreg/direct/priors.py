@@ -4,11 +4,17 @@ import math
 from abc import ABC, abstractmethod
 
 import numpy as np
+from scipy import special
 
 from bayesreg.direct.theta import Values
 from bayesreg.model import priors
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+def _log1p_shortfall(x: Values) -> Values:
+    """(x − log(1 + x))/x², which is ½ at zero."""
+    return np.where(np.abs(x) > 1e-5, (x - np.log1p(x)) / (x**2 + 1e-300), 0.5 - x / 3)
 
 
 class Density(ABC):
@@ -139,6 +145,30 @@ class Exponential(ScaleDensity):
         return rng.exponential(1 / self.rate, n)
 
 
+class Gamma(ScaleDensity):
+    def __init__(self, prior: priors.Gamma) -> None:
+        self.shape, self.rate, self.lower = prior.shape, prior.rate, prior.lower
+        self.mass = float(special.gammaincc(self.shape, self.rate * self.lower))
+        self.typical = float(special.gammainccinv(self.shape, self.mass / 2)) / self.rate
+        self.tail_slopes, self.is_narrow = (-math.inf if self.lower else -self.shape, -math.inf), self.shape > 100
+
+    def log_density_from_log(self, log_s: Values) -> Values:
+        constant = self.shape * math.log(self.rate) - math.lgamma(self.shape) - math.log(self.mass)
+        return constant + (self.shape - 1) * log_s - self.rate * np.exp(log_s)
+
+    def residual(self, x: Values) -> tuple[Values, Values]:
+        if self.shape <= 1:
+            # The density has no peak above zero, so the constant only keeps the square positive down to 1e-300.
+            root = np.sqrt(2 * self.rate * x + 2 * (1 - self.shape) * (np.log(x) + 691) + 1)
+            return root, (self.rate + (1 - self.shape) / x) / root
+        excess = self.rate * x / (self.shape - 1) - 1
+        half = _log1p_shortfall(excess)
+        return excess * np.sqrt(2 * (self.shape - 1) * half), np.sqrt((self.shape - 1) / half / 2) / x
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return special.gammainccinv(self.shape, self.mass * (1 - rng.random(n))) / self.rate
+
+
 class LogNormal(ScaleDensity):
     tail_slopes = (-math.inf, -math.inf)
 
@@ -168,7 +198,7 @@ class InvGammaVariance(ScaleDensity):
 
     def residual(self, x: Values) -> tuple[Values, Values]:
         excess = self.b / (self.a + 0.5) / (x * x) - 1
-        half = np.where(np.abs(excess) > 1e-5, (excess - np.log1p(excess)) / (excess**2 + 1e-300), 0.5 - excess / 3)
+        half = _log1p_shortfall(excess)
         return -excess * np.sqrt((2 * self.a + 1) * half), np.sqrt((2 * self.a + 1) / half) / x
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -201,6 +231,8 @@ def scale_density(prior: priors.ScalePrior) -> ScaleDensity:
             return HalfStudentT(1, prior.scale)
         case priors.Exponential():
             return Exponential(prior)
+        case priors.Gamma():
+            return Gamma(prior)
         case priors.LogNormal():
             return LogNormal(prior)
         case priors.InvGammaVariance():

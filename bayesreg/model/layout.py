@@ -15,6 +15,7 @@ import numpy as np
 from bayesreg.errors import InputError, listing
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
+from bayesreg.model.families import IDENTITY, NORMAL, Family
 from bayesreg.model.groups import GroupDesign, Level
 from bayesreg.model.linear import Linear
 from bayesreg.model.noise import CV, LOG_SIGMA, RHO, NoiseModel, NoiseSlope, Rho, scale_line
@@ -25,12 +26,15 @@ from bayesreg.model.priors import (
     Flat,
     HalfFlat,
     Jeffreys,
+    Normal,
     Prior,
     Scale,
     ScalePrior,
     Uniform,
 )
 from bayesreg.model.smooths import SmoothDesign
+
+_MOST_LINES = 12
 
 
 class NormalBlock(NamedTuple):
@@ -45,6 +49,24 @@ class NormalBlock(NamedTuple):
     cov: np.ndarray | None
     relative: bool
     scale: str | None
+
+
+class ScaledPrior(NamedTuple):
+    """The default prior of some `columns` of coefficients φ: each of `loads` @ φ is Normal(mean, sd²), on its own.
+
+    A row of `loads` gives the coefficient that its column would have if the predictors were centred. Under their own
+    columns the loads are a triangle with ones on its diagonal, so the density needs no Jacobian.
+    """
+
+    columns: np.ndarray
+    loads: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+
+    def among(self, columns: Sequence[int]) -> "ScaledPrior | None":
+        """From that of every column."""
+        chosen = np.array(columns, int)
+        return ScaledPrior(*(own[chosen] for own in self)) if len(chosen) else None
 
 
 @dataclass(frozen=True)
@@ -95,7 +117,10 @@ class Serial(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """The parameters of a fit. `names` are the coefficients'. `scales` always holds σ, which is 1 under `noise_sd`."""
+    """The parameters of a fit. `names` are the coefficients'.
+
+    `scales` always holds σ, which is 1 under `noise_sd` or in a family that has none, and any parameter of the family.
+    """
 
     names: tuple[str, ...]
     scales: dict[str, Scale]
@@ -106,6 +131,13 @@ class Layout:
     basis_names: frozenset[str] = field(default=frozenset(), kw_only=True)
     noise_formula: NoiseFormula | None = field(default=None, kw_only=True)
     serial: Serial | None = field(default=None, kw_only=True)
+    family: Family = field(default=NORMAL, kw_only=True)
+    link: str = field(default=IDENTITY, kw_only=True)
+    is_censored: bool = field(default=False, kw_only=True)
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.family is NORMAL and not self.is_censored
 
     @cached_property
     def noise_shape(self) -> dict[str, NoiseSlope | Rho]:
@@ -115,7 +147,7 @@ class Layout:
 
     @property
     def has_noise_shape(self) -> bool:
-        return bool(self.noise_formula or self.serial or self.is_proportional)
+        return bool(self.noise_formula or self.serial or self.is_proportional or not self.is_gaussian)
 
     @property
     def is_proportional(self) -> bool:
@@ -123,7 +155,7 @@ class Layout:
 
     @property
     def noise_scales(self) -> dict[str, Scale]:
-        return {name: scale for name, scale in self.scales.items() if name in ("sigma", CV)}
+        return {name: scale for name, scale in self.scales.items() if name in ("sigma", CV, self.family.parameter)}
 
     @cached_property
     def theta(self) -> dict[str, Scale | Correlation | NoiseSlope | Rho]:
@@ -260,9 +292,10 @@ class Layout:
     def _with_flat_noise(self) -> Self:
         """With no scales but those of the noise, and a flat prior on all that is unknown of it."""
         # Under a formula the parameter is log σ, and 1/σ is flat in that.
-        flat = Jeffreys() if self.noise_formula else HalfFlat()
+        flat = {"sigma": Jeffreys()} if self.noise_formula else {}
         scales: dict[str, Scale] = {
-            name: own if isinstance(own, float) else flat for name, own in self.noise_scales.items()
+            name: own if isinstance(own, float) else flat.get(name, HalfFlat())
+            for name, own in self.noise_scales.items()
         }
         unknown = [name for name, own in self.noise_shape.items() if not isinstance(own, float | Uniform)]
         settings = {name: LKJ(1) if name == RHO else Flat() for name in unknown}
@@ -270,7 +303,7 @@ class Layout:
 
     def noise_lines(self, model: NoiseModel) -> list[str]:
         """For a printout: the settings of a noise that has a shape."""
-        lines = [scale_line(*item) for item in self.noise_scales.items()] if self.is_proportional else []
+        lines = [scale_line(*item) for item in self.noise_scales.items() if self.is_proportional or item[0] != "sigma"]
         if self.noise_formula:
             lines.append(scale_line(LOG_SIGMA, model.noise_slope_setting(LOG_SIGMA, Flat())))
             lines += [scale_line(name, setting) for name, setting in self.noise_formula.slopes.items()]
@@ -290,6 +323,7 @@ class LinearLayout(Layout):
 
     intercept: bool
     blocks: tuple[NormalBlock, ...]
+    scaled_prior: ScaledPrior | None = field(default=None, kw_only=True)
 
     @cached_property
     def has_flat_level(self) -> bool:
@@ -299,7 +333,7 @@ class LinearLayout(Layout):
     @cached_property
     def flat_columns(self) -> np.ndarray:
         is_flat = np.ones(len(self.names), bool)
-        for block in self.blocks:
+        for block in filter(None, [*self.blocks, self.scaled_prior]):
             is_flat[block.columns] = False
         return is_flat.nonzero()[0]
 
@@ -312,6 +346,11 @@ class LinearLayout(Layout):
         )
 
     def likelihood_only(self) -> Self:
+        if not self.is_gaussian and (self.smooths or self.groupings):
+            raise InputError(
+                "In this family there is no MLE of groups or smooths, which need their priors. Use br.fit. For terms "
+                "with no prior, write C(g) or bs(x, df=5)."
+            )
         if self.smooths:
             raise InputError(
                 "An MLE has no prior to keep a smooth from following the noise. For mgcv's estimates, use br.fit with "
@@ -328,6 +367,7 @@ class LinearLayout(Layout):
             names=self.names[absorbed:],
             intercept=self.intercept and not absorbed,
             blocks=(),
+            scaled_prior=None,
             groupings=tuple(replace(grouping, is_fixed=True) for grouping in self.groupings),
         )
 
@@ -337,6 +377,20 @@ class LinearLayout(Layout):
         found = [f"Flat() on {listing(flat)}"] if flat else []
         found += [f"Flat() on the effects of {grouping.name!r}" for grouping in self.groupings if grouping.is_fixed]
         return found + super().improper_priors
+
+    def scaled_lines(self) -> list[str]:
+        """For a printout: the default priors that are scaled to the columns."""
+        if not self.scaled_prior:
+            return []
+        lines = []
+        for column, loads, mean, sd in zip(*self.scaled_prior):
+            where = ", with the predictors centred" if np.count_nonzero(loads) > 1 else ""
+            lines.append(scale_line(self.names[column], Normal(mean, sd)) + where)
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES - 1 :] = [
+                f"{len(lines) - _MOST_LINES + 1:,} more coefficients, each scaled to its column"
+            ]
+        return lines
 
     def theta_lines(self, model: Linear) -> list[str]:
         """For a printout: the settings of smooths, groups and the noise's shape, and any in the model's `priors`."""
@@ -406,7 +460,7 @@ class CurveLayout(Layout):
     @cached_property
     def linear_parameters(self) -> list[int]:
         """Those that are unbounded, so that their posterior given the rest is normal."""
-        if self.is_proportional:
+        if self.is_proportional or not self.is_gaussian:
             return []
         return self.linear_among(at for at, bounds in enumerate(self.bounds) if bounds == (-math.inf, math.inf))
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from bayesreg.arguments import number
 from bayesreg.errors import InputError, brief
 from bayesreg.model.expression import check_length
+from bayesreg.model.families import IDENTITY, LINK_SD
 from bayesreg.model.formula import Formula, advice_for_a_curve, parse_formula
 from bayesreg.model.groups import INTERCEPT, Covariance, GroupDesign, group_designs
 from bayesreg.model.noise import (
@@ -107,10 +108,21 @@ class Linear(NoiseModel):
     ----------
     formula : str, optional
         Such as ``"log(y) ~ x + s(t) + (x|subject) + (1|item)"``. Without one, data is ``(X, y)``.
-    coef : Flat, Normal or dict
-        The prior of every coefficient but the intercept. A dict gives priors by term or column name,
-        or by a tuple of names that share one prior, and leaves the rest flat.
-    intercept : Flat, Normal or False
+    family : str
+        "normal", "student", "bernoulli", "binomial", "poisson", "negative_binomial", "gamma" or "beta". With a link g,
+        the mean μ of y has g(μ) = Xφ + Zu + offset. `priors` can set a family's own "nu", "shape" or "precision".
+    link : str, optional
+        By default "logit" for probabilities and "log" for counts and gamma. Also "probit", "cloglog" and "identity".
+    trials : str or int, optional
+        For the binomial family: a column's name, an expression of columns, or one number for all the rows.
+    censored : (lower, upper), optional
+        For the normal and student families. A y at or beyond a limit is known only to be so. Each limit is a number, a
+        column's name or None, in the units of the response's own column, even if the left side is such as ``log(y)``.
+    coef : Flat, Normal or dict, optional
+        The prior of every coefficient but the intercept. A dict gives priors by term or column name, or by a tuple of
+        names that share one prior, and leaves the rest at the default. That is flat in the normal and student families.
+        In the others it is ``Normal(0, 2.5)`` for the predictors centred and scaled.
+    intercept : Flat, Normal, True or False
     sigma : float, prior, "evidence", formula or Proportional
         The noise sd. The default, p(σ) = 1/σ, gives the classical t intervals. With a formula such as ``"~ x + g"``,
         log σ is linear in its terms. With ``Proportional()``, the variance is sigma² + (cv·mean)².
@@ -133,7 +145,8 @@ class Linear(NoiseModel):
     """
 
     formula: str | None
-    coef: Flat | Normal | NamedPriors
+    # None and True stand for the default priors of a family that has no sigma, which depend on the data.
+    coef: Flat | Normal | NamedPriors | None
     intercept: Flat | Normal | bool
     group_sd: Scale | Flat | None
     priors: NamedPriors | Literal["evidence"] | None
@@ -142,8 +155,12 @@ class Linear(NoiseModel):
         self,
         formula: str | None = None,
         *,
-        coef: Any = FLAT,
-        intercept: Any = FLAT,
+        family: str = "normal",
+        link: str | None = None,
+        trials: Any = None,
+        censored: Any = None,
+        coef: Any = None,
+        intercept: Any = True,
         sigma: Any = DEFAULT_SIGMA,
         correlation: AR1 | None = None,
         group_sd: Any = None,
@@ -152,14 +169,15 @@ class Linear(NoiseModel):
         noise_sd: Any = None,
         missing: str = "raise",
     ) -> None:
+        self._set_family(family, link, trials, censored)
         if isinstance(priors, str) and priors == EVIDENCE:
-            if sigma is DEFAULT_SIGMA and noise_sd is None:
+            if sigma is DEFAULT_SIGMA and noise_sd is None and self.is_gaussian:
                 sigma = EVIDENCE
         elif priors is not None:
             named = _named_priors(priors)
             if not isinstance(sigma, Proportional):
                 sigma = _given_once(named, "sigma", sigma, DEFAULT_SIGMA)
-            intercept = _given_once(named, INTERCEPT, intercept, FLAT)
+            intercept = _given_once(named, INTERCEPT, intercept, True)
             priors = NamedPriors(named) or None
         self._set_noise(sigma, correlation, weights, noise_sd, missing)
         parsed = None if formula is None else _parsed(check_length(formula, "formula"))
@@ -169,11 +187,17 @@ class Linear(NoiseModel):
             self._require_no_response_in_sigma(parsed.response, parsed.predictors)
         if isinstance(coef, Mapping):
             coef = NamedPriors({key: _coefficient_prior(coef[key], f"coef[{key!r}]") for key in coef})
-        else:
+        elif coef is not None:
             _coefficient_prior(coef, "coef")
-        if intercept is not False:
-            intercept = FLAT if intercept is True else _coefficient_prior(intercept, "intercept")
+        if not isinstance(intercept, bool):
+            _coefficient_prior(intercept, "intercept")
+        if self.likelihood.has_sigma:
+            coef, intercept = FLAT if coef is None else coef, FLAT if intercept is True else intercept
+        if formula is None and any(isinstance(own, str) for own in (self.trials, *(self.censored or ()))):
+            raise InputError("Without a formula there are no named columns, so trials and limits must be numbers.")
         group_sd = _group_sd(group_sd, _written_designs(parsed))
+        if group_sd == FLAT and not self.is_gaussian:
+            raise InputError("group_sd=Flat() is for the normal family, uncensored. For fixed effects, write C(g).")
         if (parsed and not parsed.intercept) or group_sd == FLAT:
             if isinstance(intercept, Normal):
                 cause = "group_sd=Flat() absorbs it" if group_sd == FLAT else "the formula removes it"
@@ -183,12 +207,19 @@ class Linear(NoiseModel):
         every = [intercept, self.other_coefficients, *(prior for _, prior in self.named_coefficients)]
         if any(isinstance(prior, Normal) and prior.relative for prior in every):
             if self.sigma is None:
-                raise InputError("relative=True measures an sd in units of sigma, and with noise_sd there is none.")
+                raise InputError("relative=True measures an sd in units of sigma, and this model has none.")
             if self.sigma_formula or self.is_proportional:
                 raise InputError("relative=True measures an sd in units of sigma, and here that has no one value.")
         settings = [priors, group_sd, *self.named_theta.values(), *(getattr(prior, "sd", None) for prior in every)]
         if self.is_proportional and EVIDENCE in settings:
             raise InputError('"evidence" needs a closed form, and noise that follows the mean has none. Give a prior.')
+        if not self.is_gaussian and EVIDENCE in [*settings, self.sigma]:
+            raise InputError(
+                '"evidence" needs a closed form, which only the normal family has, uncensored. Leave it out, and '
+                "br.fit integrates over the sds."
+            )
+        if self.likelihood.parameter:
+            _ = self.family_setting
 
     def _is_for_a_coefficient(self, key: object, prior: object) -> bool:
         return isinstance(prior, Flat | Normal) and not self._is_of_the_noise(key)
@@ -200,8 +231,16 @@ class Linear(NoiseModel):
         return tuple((key, prior) for key, prior in named if self._is_for_a_coefficient(key, prior))
 
     @property
-    def other_coefficients(self) -> Flat | Normal:
-        return FLAT if isinstance(self.coef, dict) else self.coef
+    def other_coefficients(self) -> Flat | Normal | None:
+        """None if they have the default prior that is scaled to their columns."""
+        if not isinstance(self.coef, dict):
+            return self.coef
+        return FLAT if self.likelihood.has_sigma else None
+
+    @property
+    def response_unit(self) -> str:
+        """What default priors scale with, in words."""
+        return "sd of y" if self.link == IDENTITY else f"{LINK_SD:g}"
 
     @property
     def named_theta(self) -> dict[str, Prior | float | str]:
@@ -228,7 +267,7 @@ class Linear(NoiseModel):
     def likelihood_only(self, noise_columns: Sequence[str]) -> Self:
         """For a model with no groups or smooths: the same with every prior flat, so that its mode is the MLE."""
         changed = self._with_flat_noise(noise_columns, {})
-        changed._set(coef=FLAT, intercept=self.intercept and FLAT)
+        changed._set(coef=FLAT, intercept=self.intercept is not False and FLAT)
         return changed
 
     def correlation_setting(self, design: GroupDesign, covariance: Covariance) -> Correlation:
@@ -246,6 +285,8 @@ class Linear(NoiseModel):
     @property
     def ridge_penalty(self) -> float | None:
         """λ = σ²/α², where the model has one."""
+        if not self.is_gaussian:
+            return None
         if not isinstance(self.coef, Normal) or not isinstance(self.coef.sd, float) or self.named_coefficients:
             return None
         if self.coef.relative:
@@ -260,7 +301,7 @@ class Linear(NoiseModel):
             for covariance in design.covariances:
                 centred = ", with the columns centred" if self.is_centred(design, covariance) else ""
                 for name, column in zip(covariance.sds, design.columns[covariance.span]):
-                    unit = "sd of y" if column == INTERCEPT else f"sd of y / sd of {column}"
+                    unit = self.response_unit if column == INTERCEPT else f"{self.response_unit} / sd of {column}"
                     if self._named(name) is None and (self.group_sd is not None or self.priors == EVIDENCE):
                         yield scale_line(name, self.group_sd or EVIDENCE)
                     elif self._named(name) is None:
@@ -274,15 +315,33 @@ class Linear(NoiseModel):
         for smooth in parse_formula(self.formula).smooths if self.formula else ():
             if self._named(name := f"{smooth.name}_sd") is None:
                 yield (
-                    scale_line(name, EVIDENCE) if by_evidence else f"{name} ~ HalfStudentT(3, {WIGGLINESS:g} × sd of y)"
+                    scale_line(name, EVIDENCE)
+                    if by_evidence
+                    else f"{name} ~ HalfStudentT(3, {WIGGLINESS:g} × {self.response_unit})"
                 )
         yield from self._default_noise_lines()
 
-    def describe(self, theta_lines: Sequence[str] | None = None) -> list[str]:
-        """One line for each prior in force. A fit gives the `theta_lines`, in which it has resolved the defaults."""
-        lines = [] if self.intercept is False else [f"Intercept ~ {describe(self.intercept)}"]
+    def _coefficient_lines(self, scaled_lines: Sequence[str] | None) -> list[str]:
+        lines = [] if isinstance(self.intercept, bool) else [f"Intercept ~ {describe(self.intercept)}"]
         lines += [f"{key} ~ {describe(prior)}" for key, prior in self.named_coefficients]
-        lines.append(f"{'other ' if self.named_coefficients else ''}coefficients ~ {describe(self.other_coefficients)}")
+        others = "other coefficients" if self.named_coefficients else "coefficients"
+        if self.other_coefficients is not None:
+            lines.append(f"{others} ~ {describe(self.other_coefficients)}")
+        if scaled_lines is not None:
+            return [*scaled_lines, *lines]
+        sd = f"{LINK_SD:g} × sd of y" if self.link == IDENTITY else f"{LINK_SD:g}"
+        if self.intercept is True:
+            mean = {"log": "log of the mean of y", IDENTITY: "mean of y"}.get(self.link, "0")
+            lines.insert(0, f"Intercept ~ Normal({mean}, {sd}), with the predictors at their means")
+        if self.other_coefficients is None:
+            lines.append(f"{others} ~ Normal(0, {sd}), for the predictors centred and scaled")
+        return lines
+
+    def describe(
+        self, theta_lines: Sequence[str] | None = None, scaled_lines: Sequence[str] | None = None
+    ) -> list[str]:
+        """One line for each prior in force. A fit gives the lines in which it has resolved the defaults."""
+        lines = self._coefficient_lines(scaled_lines)
         if theta_lines is None:
             theta_lines = [*(scale_line(*item) for item in self.named_theta.items()), *self._default_group_lines()]
             theta_lines += self._default_lines()

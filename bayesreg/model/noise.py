@@ -1,4 +1,4 @@
-"""The arguments that every model has for its noise and its missing values."""
+"""The arguments that every model has for its family, its noise and its missing values."""
 
 import copy
 import math
@@ -9,9 +9,21 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from bayesreg.arguments import positive
 from bayesreg.errors import InputError, brief
 from bayesreg.model.expression import names_in
 from bayesreg.model.factors import Factor
+from bayesreg.model.families import (
+    FAMILIES,
+    IDENTITY,
+    NORMAL,
+    Family,
+    Limit,
+    as_limits,
+    as_trials,
+    family_named,
+    link_named,
+)
 from bayesreg.model.formula import parse_noise_terms
 from bayesreg.model.priors import (
     EVIDENCE,
@@ -177,11 +189,32 @@ class NoiseModel:
     weights: str | RowValues | None
     noise_sd: str | RowValues | None
     missing: str
+    family: str
+    link: str
+    trials: int | str | None
+    censored: tuple[Limit, Limit] | None
 
     def _set(self, **values: Any) -> None:
         self.__dict__.update(values)
 
+    def _set_family(self, family: Any, link: Any, trials: Any, censored: Any) -> None:
+        own = family_named(family)
+        self._set(family=own.name, link=link_named(link, own))
+        self._set(trials=as_trials(trials, own), censored=as_limits(censored, own))
+
+    def _require_noise_to_suit_the_family(self, sigma: Any, correlation: Any, weights: Any, noise_sd: Any) -> None:
+        if correlation is not None and not self.is_gaussian:
+            raise InputError("AR1 errors need the normal family, with no censoring.")
+        given = {"sigma": None if sigma is DEFAULT_SIGMA else sigma, "weights": weights, "noise_sd": noise_sd}
+        for name, value in given.items():
+            if value is not None and not self.likelihood.has_sigma:
+                raise InputError(
+                    f"{name} is for the normal and student families. In the {self.family} family the spread follows "
+                    "from the mean. For rows of unlike size, give trials or add offset(log(exposure))."
+                )
+
     def _set_noise(self, sigma: Any, correlation: Any, weights: Any, noise_sd: Any, missing: str) -> None:
+        self._require_noise_to_suit_the_family(sigma, correlation, weights, noise_sd)
         if not isinstance(correlation, AR1 | None):
             raise InputError(f'correlation must be such as br.AR1("year"), but got {brief(correlation)}.')
         if not isinstance(missing, str) or missing not in ("raise", "drop"):
@@ -202,12 +235,38 @@ class NoiseModel:
         elif sigma is Proportional:
             raise InputError("Write sigma=Proportional(), with its brackets.")
         elif not isinstance(sigma, Proportional):
-            sigma = as_scale(sigma, "sigma") if noise_sd is None else None
+            sigma = as_scale(sigma, "sigma") if noise_sd is None and self.likelihood.has_sigma else None
         self._set(sigma=sigma, correlation=correlation, missing=missing)
         for name, value in (("weights", weights), ("noise_sd", noise_sd)):
             if value is not None:
                 value = normal_text(value) if isinstance(value, str) else RowValues(value, name)
             self._set(**{name: value})
+
+    @property
+    def likelihood(self) -> Family:
+        return FAMILIES[self.family]
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the likelihood is normal, with no censoring."""
+        return self.likelihood is NORMAL and self.censored is None
+
+    @property
+    def family_setting(self) -> float | ScalePrior:
+        """Of the family's own parameter, if it has one."""
+        family = self.likelihood
+        assert family.parameter and family.default_prior
+        named = self._named(family.parameter)
+        if named is None:
+            return family.default_prior
+        if isinstance(named, ScalePrior):
+            return named
+        if not isinstance(named, float):
+            raise InputError(
+                f"priors[{family.parameter!r}] must be a positive number or a prior on one, such as Gamma(2, 0.1), but "
+                f"got {brief(named)}."
+            )
+        return positive(named, f"priors[{family.parameter!r}]")
 
     @property
     def sigma_formula(self) -> str | None:
@@ -224,8 +283,8 @@ class NoiseModel:
 
     @property
     def has_noise_shape(self) -> bool:
-        """Whether the noise has parameters besides its size. No one summary of the rows then serves for all of θ."""
-        return bool(self.sigma_formula or self.correlation or self.is_proportional)
+        """Whether there is more to the noise than a normal's size. No one summary of the rows then serves."""
+        return bool(self.sigma_formula or self.correlation or self.is_proportional or not self.is_gaussian)
 
     @property
     def named_theta(self) -> dict[str, Prior | float | str]:
@@ -239,6 +298,8 @@ class NoiseModel:
 
     def _is_of_the_noise(self, name: object) -> bool:
         """Whether this is the printed name of a parameter that only a noise with a shape has."""
+        if name == self.likelihood.parameter:
+            return True
         if self.sigma_formula and isinstance(name, str) and plain_spelling(name).startswith("log_sigma["):
             return True
         return (self.correlation is not None and name == RHO) or (self.is_proportional and name in ("sigma", CV))
@@ -286,6 +347,9 @@ class NoiseModel:
             settings[name] = own if isinstance(own := self._named(name), float) else Flat()
         for name in ("sigma", CV) if self.is_proportional else ():
             settings[name] = own if isinstance(own := self._named(name), float) else HalfFlat()
+        if self.likelihood.parameter:
+            own = self.family_setting
+            settings[self.likelihood.parameter] = own if isinstance(own, float) else HalfFlat()
         if self.correlation:
             settings[RHO] = self.rho_setting if isinstance(self.rho_setting, float | Uniform) else LKJ(1)
         changed, is_unknown = copy.copy(self), isinstance(self.sigma, ScalePrior) or self.sigma == EVIDENCE
@@ -332,17 +396,33 @@ class NoiseModel:
             yield f"sigma ~ LogNormal(log({FLOOR_SHARE:g} × typical size of y), {FLOOR_LOG_SD:g})"
         if self.is_proportional and self._named(CV) is None:
             yield scale_line(CV, DEFAULT_CV)
+        if (own := self.likelihood.parameter) and self._named(own) is None:
+            yield scale_line(own, self.family_setting)
         if self.correlation and self._named(RHO) is None:
             yield scale_line(RHO, self.rho_setting)
+
+    def _family_lines(self) -> list[str]:
+        lines = []
+        if self.likelihood is not NORMAL:
+            trials = "" if self.trials is None else f", out of {self.trials!r} trials"
+            link = "" if self.link == IDENTITY else f"; the link is {self.link}"
+            lines.append(f"the response is {self.likelihood.description}{trials}{link}")
+        for side, limit in zip(("below", "above"), self.censored or ()):
+            if limit is not None:
+                lines.append(f"the response is censored at or {side} {describe(limit)}")
+        return lines
 
     def _noise_lines(self) -> list[str]:
         lines = []
         if self.sigma_formula:
             lines.append(f"log sigma is linear in {self.sigma_formula.partition('~')[2].strip()}")
         elif self.is_proportional:
-            lines.append("the noise's variance is sigma² + (cv × mean)²")
+            lines.append(
+                f"the noise's {'variance' if self.likelihood is NORMAL else 'squared scale'} is sigma² + (cv × mean)²"
+            )
         elif self.sigma is not None:
             lines.append(scale_line("sigma", self.sigma))
+        lines += self._family_lines()
         if self.correlation:
             lines.append(f"errors follow {self.correlation!r}")
         if self.row_noise:

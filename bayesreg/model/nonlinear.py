@@ -10,9 +10,21 @@ from typing import Any, Self
 from bayesreg.arguments import number
 from bayesreg.errors import InputError, brief, listing, suggestion
 from bayesreg.model import expression as trees
+from bayesreg.model.families import IDENTITY
 from bayesreg.model.formula import parse_response, right_side, split_sides, text_tests
 from bayesreg.model.noise import AR1, DEFAULT_SIGMA, NoiseModel, scale_line
-from bayesreg.model.priors import EVIDENCE, LKJ, Flat, HalfFlat, Jeffreys, NamedPriors, Normal, Prior
+from bayesreg.model.priors import (
+    EVIDENCE,
+    LKJ,
+    Flat,
+    HalfFlat,
+    Jeffreys,
+    NamedPriors,
+    Normal,
+    Prior,
+    ScalePrior,
+    as_scale,
+)
 from bayesreg.model.tracing import trace
 from bayesreg.names import normal_text
 
@@ -54,6 +66,8 @@ def _require_parameter_prior(prior: Prior | float, name: str) -> None:
     is_plain = not isinstance(prior, Normal) or (
         isinstance(prior.mu, float) and isinstance(prior.sd, float) and not prior.relative
     )
+    if isinstance(prior, ScalePrior):
+        as_scale(prior, f"priors[{name!r}]")
     if not isinstance(prior, Prior) or isinstance(prior, Jeffreys | LKJ) or not is_plain:
         cure = " To hold it at a value, use fixed={…}." if isinstance(prior, float) else ""
         raise InputError(
@@ -92,8 +106,8 @@ class Nonlinear(NoiseModel):
     per : dict, optional
         For a parameter, the column for each level of which it has a value of its own. With ``{"ec50": "compound"}``
         those are ``ec50[A]``, ``ec50[B]`` and so on, and `start` and `priors` may name them all or one.
-    sigma, correlation, weights, noise_sd, missing
-        As for `Linear`.
+    family, trials, censored, sigma, correlation, weights, noise_sd, missing
+        As for `Linear`. The expression is the mean itself, or for the binomial family the probability, with no link.
     """
 
     expression: str | Callable[..., Any]
@@ -112,12 +126,22 @@ class Nonlinear(NoiseModel):
         priors: Mapping[str, Prior | float] | None = None,
         fixed: Mapping[str, float] | None = None,
         per: Mapping[str, str] | None = None,
+        family: str = "normal",
+        link: str | None = None,
+        trials: Any = None,
+        censored: Any = None,
         sigma: Any = DEFAULT_SIGMA,
         correlation: AR1 | None = None,
         weights: Any = None,
         noise_sd: Any = None,
         missing: str = "raise",
     ) -> None:
+        if link not in (None, IDENTITY):
+            raise InputError(
+                "A Nonlinear expression is the mean itself, so it takes no link. Write the inverse link in the "
+                "expression, as exp(…) or expit(…)."
+            )
+        self._set_family(family, IDENTITY, trials, censored)
         self._set_noise(sigma, correlation, weights, noise_sd, missing)
         if self.sigma == EVIDENCE:
             raise InputError('sigma="evidence" is for linear models. Give a number or a prior.')
@@ -139,6 +163,8 @@ class Nonlinear(NoiseModel):
         if isinstance(expression, str):
             self._check_columns(expression)
         self._check_parameters()
+        if self.likelihood.parameter:
+            _ = self.family_setting
 
     def _shared_name(self, name: str) -> str:
         """ec50, for ec50[A]."""

@@ -114,6 +114,29 @@ class LogNormal(ScalePrior):
 
 
 @dataclass(frozen=True, repr=False)
+class Gamma(ScalePrior):
+    """p(s) ∝ s^(shape − 1)·exp(−rate·s) for s > lower. A `lower` above zero is only for the Student-t's nu."""
+
+    shape: float
+    rate: float
+    lower: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, check in (("shape", positive), ("rate", positive), ("lower", number)):
+            object.__setattr__(self, name, check(getattr(self, name), f"Gamma's {name}"))
+        if self.lower < 0:
+            raise InputError(f"Gamma's lower must be 0 or more, but got {self.lower:g}.")
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.lower, math.inf
+
+    def __repr__(self) -> str:
+        lower = f", lower={_shown(self.lower)}" if self.lower else ""
+        return f"Gamma({_shown(self.shape)}, {_shown(self.rate)}{lower})"
+
+
+@dataclass(frozen=True, repr=False)
 class HalfFlat(ScalePrior):
     """The improper prior p(s) = 1 for s > 0."""
 
@@ -151,6 +174,8 @@ type Scale = float | ScalePrior | Literal["evidence"]
 
 def as_scale(value: Any, name: str) -> Scale:
     """The value as a scale: a positive number, a prior on one, or "evidence"."""
+    if isinstance(value, ScalePrior) and value.support[0] > 0:
+        raise InputError(f"{name} cannot have the prior {value!r}: only nu takes a lower limit.")
     if isinstance(value, ScalePrior) or (isinstance(value, str) and value == EVIDENCE):
         return value  # type: ignore[return-value]
     if isinstance(value, Prior | str | type) or value is None:
@@ -295,6 +320,6 @@ def describe(prior: object) -> str:
         return f"{prior:.6g}"
     if isinstance(prior, Normal) and isinstance(prior.mu, float) and isinstance(prior.sd, float) and not prior.relative:
         return f"Normal({describe(prior.mu)}, {describe(prior.sd)})"
-    if isinstance(prior, ScalePrior):
+    if isinstance(prior, ScalePrior) and not isinstance(prior, Gamma):
         return f"{type(prior).__name__}({', '.join(map(describe, prior.arguments.values()))})"
     return brief(prior, 100)

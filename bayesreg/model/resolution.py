@@ -10,10 +10,20 @@ import numpy as np
 
 from bayesreg.errors import InputError, brief, listing, require_among, suggestion
 from bayesreg.model import expression
+from bayesreg.model.families import FAMILIES
 from bayesreg.model.formula import level_factor, right_side
 from bayesreg.model.functions import BY_LEVEL
 from bayesreg.model.groups import INTERCEPT, GroupDesign, Level, per_level_text, require_within_limit
-from bayesreg.model.layout import CurveLayout, CurveParameter, Grouping, LinearLayout, NoiseFormula, NormalBlock, Serial
+from bayesreg.model.layout import (
+    CurveLayout,
+    CurveParameter,
+    Grouping,
+    LinearLayout,
+    NoiseFormula,
+    NormalBlock,
+    ScaledPrior,
+    Serial,
+)
 from bayesreg.model.linear import Linear
 from bayesreg.model.noise import (
     CV,
@@ -60,6 +70,7 @@ class Units(NamedTuple):
     """What the default priors take from the data. `columns` goes by grouping factor.
 
     `response_size` is the geometric mean of |y| where that is not zero. `weak_priors` are those chosen for a curve.
+    In a family with no σ, `scaled_prior` is the default prior of every coefficient.
     """
 
     response_sd: float = math.nan
@@ -68,6 +79,7 @@ class Units(NamedTuple):
     time: TimeUnits | None = None
     response_size: float = math.nan
     weak_priors: Mapping[str, Prior] = {}
+    scaled_prior: ScaledPrior | None = None
 
 
 class Design(Protocol):
@@ -152,7 +164,7 @@ def _require_labels_in_order(model: Linear, layout: LinearLayout) -> None:
 def _lay_out(
     intercept: Flat | Normal | bool,
     named: tuple[tuple[Key, Flat | Normal], ...],
-    others: Flat | Normal,
+    others: Flat | Normal | None,
     columns: tuple[str, ...],
     terms: tuple[str, ...],
     theta_names: frozenset[str],
@@ -233,16 +245,18 @@ def _serial(model: NoiseModel, units: TimeUnits) -> Serial:
 
 
 def _noise_scales(model: NoiseModel, units: Units) -> dict[str, Scale]:
+    own = {model.likelihood.parameter: model.family_setting} if model.likelihood.parameter else {}
     if not model.is_proportional:
-        return {"sigma": model.sigma_setting}
+        return {"sigma": model.sigma_setting, **own}
     floor = LogNormal(math.log(FLOOR_SHARE * units.response_size), FLOOR_LOG_SD)
-    return {"sigma": model.scale_setting("sigma", floor), CV: model.scale_setting(CV, DEFAULT_CV)}
+    return {"sigma": model.scale_setting("sigma", floor), CV: model.scale_setting(CV, DEFAULT_CV), **own}
 
 
 def _noise_names(model: NoiseModel, noise_columns: Sequence[str]) -> list[str]:
     """Those that a column or a curve's parameter might have too."""
     names = [LOG_SIGMA, *map(slope_name, noise_columns)] if model.sigma_formula else []
     names += [CV] if model.is_proportional else []
+    names += [model.likelihood.parameter] if model.likelihood.parameter else []
     return [*names, RHO] if model.correlation else names
 
 
@@ -269,6 +283,8 @@ def _require_known_names(model: Linear, layout: LinearLayout, terms: Sequence[st
             raise InputError(f"{name!r} is a coefficient, so its prior must be Flat() or Normal(mu, sd).")
         if spelling in map(plain_spelling, layout.correlations):
             raise InputError(f"Correlations share one setting, so name their matrix, {name.split('[')[0]!r}.")
+        if having := [own.name for own in FAMILIES.values() if own.parameter == name]:
+            raise InputError(f"priors names {name!r}, which needs the family {listing(having)}.")
         if name == RHO:
             raise InputError('priors names "rho", which needs serial errors, such as correlation=br.AR1("time").')
         raise InputError(f"priors names {name!r}, which is not a parameter. {suggestion(name, theta + coefficients)}")
@@ -291,6 +307,18 @@ def _theta_names(model: Linear, design: Design) -> frozenset[str]:
     """Those that depend on the formula, and that a column might have too."""
     names = [name for own in design.groups for name in own.theta_names] + [own.sd_name for own in design.smooths]
     return frozenset([*names, *_noise_names(model, design.noise_columns)])
+
+
+def _scaled_prior(model: Linear, design: Design, units: Units) -> ScaledPrior | None:
+    """For the intercept and the plain columns that were given no prior, and for the straight parts of smooths."""
+    if units.scaled_prior is None:
+        return None
+    plain = slice(design.smooths[0].span.start if design.smooths else None)
+    columns, terms, first = design.columns[plain], design.terms[plain], int(model.intercept is not False)
+    default = set(range(len(columns)) if model.other_coefficients is None else design.straight_columns)
+    for key, _ in model.named_coefficients:
+        default -= set(_columns_by_key(key, columns, terms))
+    return units.scaled_prior.among([0] * (model.intercept is True) + [first + at for at in sorted(default)])
 
 
 def resolve_linear(model: Linear, design: Design, levels: Mapping[str, Sequence[Level]], units: Units) -> LinearLayout:
@@ -317,9 +345,13 @@ def resolve_linear(model: Linear, design: Design, levels: Mapping[str, Sequence[
         scales=scales,
         correlations=correlations,
         smooths=design.smooths,
+        scaled_prior=_scaled_prior(model, design, units),
         groupings=tuple(_grouping(model, own, levels[own.name], units) for own in design.groups),
         noise_formula=units.noise and _noise_formula(model, design.noise_columns, units.noise),
         serial=units.time and _serial(model, units.time),
+        family=model.likelihood,
+        link=model.link,
+        is_censored=model.censored is not None,
     )
     _require_known_names(model, layout, design.terms)
     require_within_limit(len(layout.theta_names))
@@ -363,5 +395,8 @@ def resolve_curve(
         design.columns,
         noise_formula=units.noise and _noise_formula(model, design.noise_columns, units.noise),
         serial=units.time and _serial(model, units.time),
+        family=model.likelihood,
+        link=model.link,
+        is_censored=model.censored is not None,
     )
     return layout.with_weak_priors(units.weak_priors) if units.weak_priors else layout

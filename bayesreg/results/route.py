@@ -46,6 +46,10 @@ class Route:
         """For a few rows at a time: the regression function, and a new observation if `weights` are known."""
         raise NotImplementedError
 
+    def predictors(self, rows: Rows) -> Iterator[Marginals]:
+        """The regression function on the scale of the link, for a few rows at a time."""
+        return (mean for mean, _ in self.predictions(rows, None))
+
     def combinations(self, weights: np.ndarray, offsets: np.ndarray) -> Iterator[Marginals] | None:
         """The marginals of offsets + weights @ (coefficients, effects), if they are known without draws."""
         return None
@@ -66,7 +70,7 @@ class Route:
         return self.draws(max(4000, min(n, 10_000_000 // len(self.model.parameter_names))), np.random.default_rng(0))
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The regression function at each of `rows` under each of `draws`."""
+        """The regression function at each of `rows` under each of `draws`. With a link, it is the mean of y."""
         raise NotImplementedError
 
     def log_evidence(self) -> float:
