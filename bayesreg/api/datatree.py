@@ -8,24 +8,44 @@ import xarray as xr
 
 from bayesreg.data.dataset import Dataset
 from bayesreg.data.rows import Rows
+from bayesreg.model.families import NORMAL, Outcome
 from bayesreg.results.route import Route
 from bayesreg.results.variables import curve_name, variable_name, variables
 from bayesreg.twin import noise_draws
 from bayesreg.twin.draws import fitted_function
+from bayesreg.twin.observations import Observations
 
 # Arrays of draws by rows are left out past this size.
 MAX_CELLS = 50_000_000
 
 
-def _predictors(frame: Any, dim: str) -> xr.Dataset:
-    taken = ("obs", "new", "chain", "draw")
-    return xr.Dataset({variable_name(name, taken): (dim, np.asarray(frame[name])) for name in frame})
+def _constants(frame: Any, trials: np.ndarray | None, dim: str) -> xr.Dataset:
+    own = {} if trials is None else {"trials": (dim, trials if np.isnan(trials).any() else trials.astype(np.int64))}
+    taken = ("obs", "new", "chain", "draw", *own)
+    return xr.Dataset({variable_name(name, taken): (dim, np.asarray(frame[name])) for name in frame} | own)
+
+
+def _with_gaps(values: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
+    """With NaN, along the last axis, for the rows that were left out."""
+    if kept is None:
+        return values
+    every = np.full((*values.shape[:-1], len(kept)), np.nan)
+    every[..., kept] = values
+    return every
 
 
 def simulate(route: Route, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """For each draw and row: the expected value, and a new observation."""
+    """For each draw and row: the expected value, and a new observation, which is not censored.
+
+    For a binomial the first is a probability, and the second is a count, or NaN where the trials are not known.
+    """
     function = partial(fitted_function, route.model, draws=draws)
     mu = route.function_draws(rows, draws, rng)
+    if route.model.family is not NORMAL:
+        if route.model.family.outcome is Outcome.SUCCESSES and rows.trials is None:
+            return mu, np.full(mu.shape, np.nan)
+        given = noise_draws.given_by_row(route.model, rows, draws, rows.weights, mu.T)
+        return mu, Observations(route.model.family, given).simulate(rng).T
     errors = noise_draws.new_errors(route.model, rows, draws, mu.T, rng).T
     mu += noise_draws.carried_over(route.model, rows, draws, function)[0].T
     return mu, mu + errors
@@ -62,22 +82,21 @@ def data_tree(
         groups["posterior"].attrs["inference_library"] = "nutpie"
     if dataset is not None:
         rows, obs = dataset.rows, np.arange(len(dataset.rows))
-        groups["observed_data"] = xr.Dataset({"y": ("obs", rows.y.copy())}, {"obs": obs})
-        groups["constant_data"] = _predictors(dataset.frame, "obs").copy(deep=True)
+        observed = rows.y.astype(np.int64 if route.model.family.is_discrete else float)
+        groups["observed_data"] = xr.Dataset({"y": ("obs", observed)}, {"obs": obs})
+        groups["constant_data"] = _constants(dataset.frame, rows.trials, "obs").copy(deep=True)
         if len(rows) * len(flat) <= MAX_CELLS:
             function = partial(fitted_function, route.model, draws=flat)
-            groups["posterior_predictive"] = by_draw("obs", obs, y=simulate(route, rows, flat, rng)[1])
+            y = simulate(route, rows, flat, rng)[1]
+            groups["posterior_predictive"] = by_draw("obs", obs, y=np.clip(y, *rows.limits) if rows.limits else y)
             log_likelihood = noise_draws.log_likelihood(route.model, rows, slice(None), flat, function)
             groups["log_likelihood"] = by_draw("obs", obs, y=log_likelihood.T)
     if new is not None:
         rows, frame = new
         mu, y = simulate(route, rows, flat, rng)
         arrays = {curve_name(route.model): mu} | ({} if rows.weights is None else {"y": y})
-        if rows.kept is not None:
-            arrays = {
-                name: np.where(rows.kept, np.pad(a, ((0, 0), (0, 1)))[:, np.cumsum(rows.kept) - 1], np.nan)
-                for name, a in arrays.items()
-            }
+        arrays = {name: _with_gaps(array, rows.kept) for name, array in arrays.items()}
         groups["predictions"] = by_draw("new", np.arange(len(frame)), **arrays)
-        groups["predictions_constant_data"] = _predictors(frame, "new")
+        trials = None if rows.trials is None else _with_gaps(rows.trials, rows.kept)
+        groups["predictions_constant_data"] = _constants(frame, trials, "new")
     return xr.DataTree.from_dict(groups)

@@ -31,8 +31,8 @@ def _is_compiled(model: CurveLayout, rows: Rows) -> bool:
 
 def _rss(model: CurveLayout, rows: Rows, theta: np.ndarray) -> float:
     with np.errstate(all="ignore"):
-        errors = evaluate(model.tree, dict(zip(model.inputs, rows.X.T)) | dict(zip(model.parameters, theta))) - rows.y
-    return float(np.sum(errors**2 * (1 if rows.weights is None else rows.weights)))
+        mean = evaluate(model.tree, dict(zip(model.inputs, rows.X.T)) | dict(zip(model.parameters, theta)))
+    return float(np.sum((mean - rows.observed_means) ** 2 * (1 if rows.weights is None else rows.weights)))
 
 
 def _change_of_variables(model: CurveLayout, rows: Rows, written: Written) -> tuple[dict[Any, Any], Any]:
@@ -65,7 +65,8 @@ def _add_walls(model: CurveLayout, built: pm.Model, region: Region) -> None:
 
 def _bounds(model: CurveLayout) -> np.ndarray:
     """A row for each parameter, with those of the noise."""
-    of_noise = dict.fromkeys(model.scales, (0.0, np.inf)) | ({RHO: model.serial.bounds} if model.serial else {})
+    of_noise = {name: prior.support for name, prior in model.unknown_scales.items()}
+    of_noise |= {RHO: model.serial.bounds} if model.serial else {}
     return np.array([*model.bounds, *(of_noise.get(name, (-np.inf, np.inf)) for name in model.printed_theta_names)])
 
 
@@ -94,7 +95,7 @@ def curve_target(
         centre = np.where(
             boxed,
             np.log(share / (1 - share)),
-            np.where(positive, np.log(np.where(natural > 0, natural, 1e-12)), natural),
+            np.where(positive, np.log(np.where(natural > lower, natural - lower, 1e-12)), natural),
         )
         root = np.diag(np.where(boxed | positive | (centre == 0), 1e-2, 1e-2 * np.abs(centre)))
         centre, root = whitened_at_peak(partial(compiled.bind, data), centre, root, boxed | positive, rounds=3)
@@ -102,7 +103,8 @@ def curve_target(
     def parameters(t: np.ndarray) -> np.ndarray:
         free = centre + t @ root.T
         with np.errstate(all="ignore"):
-            values = np.where(boxed, lower + width / (1 + np.exp(-free)), np.where(positive, np.exp(free), free))
+            above = np.where(boxed, width / (1 + np.exp(-free)), np.exp(free))
+            values = np.where(boxed | positive, lower + above, free)
             values = values[:, np.argsort(order)]
             if offsets:
                 _from_offsets(model, rows, values)

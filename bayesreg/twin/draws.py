@@ -8,12 +8,20 @@ from scipy import special
 
 from bayesreg.data.rows import GroupRows, Rows
 from bayesreg.model.expression import evaluate
+from bayesreg.model.families import NORMAL
 from bayesreg.model.layout import CurveLayout, Layout, LinearLayout
 from bayesreg.results.diagnostics import Diagnostics
 from bayesreg.results.route import Marginals, Route, blocks
 from bayesreg.twin import noise_draws
 from bayesreg.twin.description import covariance_matrix
+from bayesreg.twin.links import LINKS
+from bayesreg.twin.observations import Observations, bracket
 from bayesreg.twin.terms.smooths import draws_beyond, sds_beyond
+
+
+def _even_noise(n: int) -> np.ndarray:
+    """Standard normal quantiles, in an order that is random but always the same."""
+    return np.random.default_rng(0).permutation(special.ndtri((np.arange(n) + 0.5) / n))
 
 
 @dataclass
@@ -34,10 +42,7 @@ class Empirical:
         if self.noise_sd is None:
             return np.quantile(self.values, probs, axis=1).T
         n, wanted = self.values.shape[1], np.array(probs)
-        noise = np.random.default_rng(0).permutation(special.ndtri((np.arange(n) + 0.5) / n))
-        margin = 5 * np.sqrt(wanted * (1 - wanted) / n) + 1 / n
-        levels = np.clip([wanted - margin, wanted, wanted + margin], 0, 1)
-        low, found, high = np.quantile(self.values + self.noise_sd * noise, levels, axis=1)
+        low, found, high = np.quantile(self.values + self.noise_sd * _even_noise(n), bracket(wanted, n), axis=1)
         # Newton steps on the average of the draws' normal CDFs take out the error of simulating the noise.
         sd = np.maximum(self.noise_sd, 1e-100)
         for at in list(range(len(wanted))) * 2:
@@ -57,7 +62,7 @@ class Empirical:
 
 
 def fitted_function(model: Layout, rows: Rows, draws: np.ndarray) -> np.ndarray:
-    """Rows by draws: the regression function, without new groups' effects or a smooth's growth past its knots."""
+    """Rows by draws: the predictor, without new groups' effects or a smooth's growth past its knots."""
     if isinstance(model, CurveLayout):
         values = dict(zip(model.parameters, draws.T)) | dict(zip(model.inputs, rows.X.T[:, :, None]))
         with np.errstate(all="ignore"):
@@ -123,7 +128,8 @@ class Sampled(Route):
         for name, beyond in rows.smooths.items():
             if beyond:
                 mu += self.theta_draws(name, draws) * draws_beyond(beyond, len(draws), rng)
-        return mu.T
+        with np.errstate(over="ignore"):
+            return LINKS[self.model.link].mean(mu.T)
 
     def _function(self, rows: Rows) -> np.ndarray:
         return fitted_function(self.model, rows, self.flat)
@@ -142,7 +148,33 @@ class Sampled(Route):
                 variances += np.outer(sds_beyond(beyond), self.theta_draws(name, self.flat)) ** 2
         return variances
 
-    def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Empirical, Empirical | None]]:
+    def predictors(self, rows: Rows) -> Iterator[Empirical]:
+        return (mean for mean, _ in self._normal_predictions(rows, None))
+
+    def predictions(
+        self, rows: Rows, weights: np.ndarray | None
+    ) -> Iterator[tuple[Empirical, Empirical | Observations | None]]:
+        if self.model.family is NORMAL:
+            return self._normal_predictions(rows, weights)
+        return self._family_predictions(rows, weights)
+
+    def _family_predictions(
+        self, rows: Rows, weights: np.ndarray | None
+    ) -> Iterator[tuple[Empirical, Observations | None]]:
+        """What is unseen of the predictor is simulated, since it is no longer normal on the response's scale."""
+        rows, noise = rows.coded_by(self.model.levels), _even_noise(len(self.flat))
+        for part in blocks(len(rows), len(self.flat)):
+            piece, observation = rows.take(part), None
+            with np.errstate(over="ignore"):
+                mean = LINKS[self.model.link].mean(self._function(piece) + self._unseen_variances(piece) ** 0.5 * noise)
+            if weights is not None:
+                given = noise_draws.given_by_row(self.model, piece, self.flat, weights[part], mean)
+                observation = Observations(self.model.family, given)
+            yield Empirical(mean), observation
+
+    def _normal_predictions(
+        self, rows: Rows, weights: np.ndarray | None
+    ) -> Iterator[tuple[Empirical, Empirical | None]]:
         rows = rows.coded_by(self.model.levels)
         for part in blocks(len(rows), len(self.flat)):
             piece, observation = rows.take(part), None

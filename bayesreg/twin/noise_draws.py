@@ -7,9 +7,12 @@ import numpy as np
 from bayesreg.data.rows import Rows
 from bayesreg.model.layout import Layout
 from bayesreg.model.noise import CV, LOG_SIGMA, RHO
+from bayesreg.twin.families.given import Given
+from bayesreg.twin.families.table import TWIN_FAMILIES
+from bayesreg.twin.links import LINKS
 from bayesreg.twin.series import adjacent, correlation, steps_between
 
-# The regression function at some rows, under each draw.
+# The predictor at some rows, under each draw.
 type Function = Callable[[Rows], np.ndarray]
 
 
@@ -24,6 +27,17 @@ def noise_sds(model: Layout, rows: Rows, draws: np.ndarray, weights: np.ndarray 
     else:
         sds = np.broadcast_to(theta["sigma"], (len(rows), len(draws)))
     return sds if weights is None else sds / np.sqrt(weights)[:, None]
+
+
+def given_by_row(model: Layout, rows: Rows, draws: np.ndarray, weights: np.ndarray | None, mean: np.ndarray) -> Given:
+    """What the family's distribution depends on. The `mean` is on the scale of the response."""
+    name = model.family.parameter
+    return Given(
+        mean,
+        noise_sds(model, rows, draws, weights, mean) if model.family.has_sigma else None,
+        model.printed_theta(draws)[name] if name else None,
+        None if rows.trials is None else rows.trials[:, None],
+    )
 
 
 def _standard_errors(model: Layout, rows: Rows, draws: np.ndarray, function: Function) -> tuple[np.ndarray, np.ndarray]:
@@ -42,11 +56,34 @@ def carried_over(model: Layout, rows: Rows, draws: np.ndarray, function: Functio
     return shares * sds * _standard_errors(model, last, draws, function)[0], np.sqrt(1 - shares**2)
 
 
+@np.errstate(all="ignore")
+def _family_log_likelihood(model: Layout, rows: Rows, draws: np.ndarray, predictor: np.ndarray) -> np.ndarray:
+    link, family, y = LINKS[model.link], TWIN_FAMILIES[model.family.name], rows.y[:, None]
+    given = given_by_row(model, rows, draws, rows.weights, link.mean(predictor))
+    if model.family.is_discrete:
+        if model.family.mean_is_a_probability:
+            # A probability near 1 has lost its digits, so there the failures are counted.
+            is_high = given.mean > 0.5
+            y = np.where(is_high, (1 if given.trials is None else given.trials) - y, y)
+            given = given._replace(mean=np.where(is_high, link.complement(predictor), given.mean))
+        return family.distribution(given).logpmf(y)
+    found = family.distribution(given).logpdf(y)
+    for side, limit in zip((1, -1), rows.limits or ()):
+        # Both families that can be censored are symmetric, so an upper tail is the mirror image of a lower one.
+        at = rows.y == limit
+        mirrored = given._replace(mean=side * given.mean[at], scale=given.scale[at])
+        found[at] = family.distribution(mirrored).logcdf(side * y[at])
+    return found
+
+
 def log_likelihood(
     model: Layout, rows: Rows, chosen: np.ndarray | slice, draws: np.ndarray, function: Function
 ) -> np.ndarray:
     """log p(yᵢ | the draw, the other rows), for the `chosen` ones of the fitted rows."""
-    errors, sds = _standard_errors(model, rows.take(chosen), draws, function)
+    own = rows.take(chosen)
+    if not model.is_gaussian:
+        return _family_log_likelihood(model, own, draws, function(own))
+    errors, sds = _standard_errors(model, own, draws, function)
     if model.serial and rows.series:
         rho, sides = model.printed_theta(draws)[RHO], [adjacent(rows.series, side) for side in (-1, 1)]
         a, b = (correlation(rho, steps_between(side.gaps[chosen], model.serial.step)) for side in sides)
@@ -61,7 +98,7 @@ def log_likelihood(
 
 
 def new_errors(model: Layout, rows: Rows, draws: np.ndarray, mu: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Joint draws. For a forecast, they are of the part that the last residual leaves open."""
+    """Joint draws of normal errors. For a forecast, they are of the part that the last residual leaves open."""
     errors = rng.standard_normal((len(draws), len(rows))).T
     if model.serial and rows.series:
         rho, (times, labels) = model.printed_theta(draws)[RHO], rows.series

@@ -36,6 +36,11 @@ def random_variable(name: str, prior: Prior, wrap: Callable[[str, float], Any] =
             return pm.Exponential(name, given["rate"], **options)
         case priors.LogNormal():
             return pm.LogNormal(name, given["mu"], given["sd"], **options)
+        case priors.Gamma() if prior.lower:
+            whole = pm.Gamma.dist(given["shape"], given["rate"])
+            return pm.Truncated(name, whole, lower=given["lower"], **options)
+        case priors.Gamma():
+            return pm.Gamma(name, given["shape"], given["rate"], **options)
         case priors.HalfFlat():
             return pm.HalfFlat(name, **options)
         case priors.Jeffreys():

@@ -24,7 +24,8 @@ from bayesreg.model.priors import Flat
 from bayesreg.results.variables import effect_variables, variable_name
 from bayesreg.twin.description import Description
 from bayesreg.twin.expression import FUNCTIONS, GUARDED_FUNCTIONS
-from bayesreg.twin.families.normal import Noise, declare_noise, observe
+from bayesreg.twin.noise import Noise, declare_noise
+from bayesreg.twin.observed import observe
 from bayesreg.twin.priors import random_variable
 from bayesreg.twin.terms.coefficients import CoefficientPrior, declare_coefficients
 from bayesreg.twin.terms.groups import Factor, declare_factor
@@ -128,7 +129,10 @@ def log_densities(description: Description, points: np.ndarray) -> np.ndarray:
     is_compiled = isinstance(model, Nonlinear) and must_be_compiled(right_side(model.formula_for(list(basis.columns))))
     # Otherwise, a few evaluations do not repay compiling.
     mode = "NUMBA" if is_compiled or len(written.model.free_RVs) > 25 else "FAST_COMPILE"
-    logp, found = written.model.compile_logp(jacobian=False, mode=mode), []
+    # The quick mode leaves out the rewrites that keep the digits of such as log(1 − sigmoid(x)).
+    density = written.model.logp(jacobian=False)
+    density = density if model.is_gaussian else pm.pytensorf.rewrite_pregrad(density)
+    logp, found = written.model.compile_fn(density, inputs=written.model.value_vars, mode=mode), []
     roots = [part.correlation_root for factor in written.factors for part in factor.parts]
     for point in points:
         with np.errstate(all="ignore"):

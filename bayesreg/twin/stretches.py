@@ -12,10 +12,10 @@ from pytensor.tensor import TensorVariable
 from scipy import linalg
 
 from bayesreg.twin.description import Description
-from bayesreg.twin.families.normal import Noise
+from bayesreg.twin.noise import Noise
 from bayesreg.twin.offsets import from_offsets
-from bayesreg.twin.readable import Written
 from bayesreg.twin.series import adjacent
+from bayesreg.twin.terms.coefficients import CoefficientPrior
 from bayesreg.twin.terms.groups import Factor
 
 
@@ -91,29 +91,41 @@ class FactorStretch:
         )
 
 
-def stretched_coefficients(
-    written: Written, design: np.ndarray, y: np.ndarray, shaped: Noise | None, offsets: TensorVariable
-) -> tuple[TensorVariable, TensorVariable]:
-    """`coef` from its offsets, as if there were no groups, and the log of the Jacobian.
+class CoefficientStretch:
+    """`coef` from its offsets, as if there were no groups. Noise that is `shaped` adds its own weights to the rows."""
 
-    The rows of the `design` and `y` come weighted, unless the noise is `shaped` and so weights them itself.
-    """
-    assert written.prior
-    flat = np.setdiff1d(np.arange(design.shape[1]), written.prior.covered)
-    # The flat columns are made orthonormal and taken out of the rest, which leaves the priors' precision diagonal.
-    basis, upper = np.linalg.qr(design[:, flat])
-    axes, centre = np.eye(design.shape[1]), np.zeros(design.shape[1])
-    axes[flat] = -linalg.solve_triangular(upper, basis.T @ design)
-    axes[np.ix_(flat, flat)], centre[flat] = np.linalg.inv(upper), linalg.solve_triangular(upper, y @ basis)
-    columns = np.vstack([(design @ axes).T, y - design @ centre])
-    if shaped:
-        white = shaped.whitened(pytensor.shared(columns))
-        products = white @ white.T
-    else:
-        products = pytensor.shared(columns @ columns.T) / written.noise.sigma**2
-    of_prior = written.prior.precisions
-    lower = pt.linalg.cholesky(products[:-1, :-1] + pt.diag(of_prior))
-    pulled = pt.linalg.solve_triangular(lower, products[:-1, -1] + of_prior * written.prior.mean, lower=True)
-    v = pt.linalg.solve_triangular(lower.T, pulled + offsets, lower=False)
-    constant = pytensor.shared(-np.log(np.abs(upper.diagonal())).sum())
-    return pytensor.shared(centre) + pytensor.shared(axes) @ v, constant - pt.log(pt.diag(lower)).sum()
+    def __init__(self, prior: CoefficientPrior, shaped: Noise | None) -> None:
+        self.prior, self.shaped = prior, shaped
+        self.axes, self.columns, self.products = (pytensor.shared(np.zeros((0, 0))) for _ in range(3))
+        self.centre, self.log_constant = pytensor.shared(np.zeros(0)), pytensor.shared(np.float64(0))
+
+    def set_rows(self, design: np.ndarray, y: np.ndarray) -> None:
+        """Both come weighted."""
+        to_printed = self.prior.to_printed
+        design, flat = design @ to_printed, np.setdiff1d(np.arange(design.shape[1]), self.prior.covered)
+        # The flat columns are made orthonormal and taken out of the rest, which leaves the priors' precision diagonal.
+        basis, upper = np.linalg.qr(design[:, flat])
+        axes, centre = np.eye(design.shape[1]), np.zeros(design.shape[1])
+        axes[flat] = -linalg.solve_triangular(upper, basis.T @ design)
+        axes[np.ix_(flat, flat)], centre[flat] = np.linalg.inv(upper), linalg.solve_triangular(upper, y @ basis)
+        columns = np.vstack([(design @ axes).T, y - design @ centre])
+        if self.shaped:
+            self.columns.set_value(columns)
+        else:
+            self.products.set_value(columns @ columns.T)
+        self.axes.set_value(to_printed @ axes)
+        self.centre.set_value(to_printed @ centre)
+        self.log_constant.set_value(-np.log(np.abs(upper.diagonal())).sum())
+
+    def coefficients(self, offsets: TensorVariable, sigma: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+        """With the log of the Jacobian."""
+        if self.shaped:
+            white = self.shaped.whitened(self.columns)
+            products = white @ white.T
+        else:
+            products = self.products / sigma**2
+        of_prior = self.prior.precisions
+        lower = pt.linalg.cholesky(products[:-1, :-1] + pt.diag(of_prior))
+        pulled = pt.linalg.solve_triangular(lower, products[:-1, -1] + of_prior * self.prior.mean, lower=True)
+        v = pt.linalg.solve_triangular(lower.T, pulled + offsets, lower=False)
+        return self.centre + self.axes @ v, self.log_constant - pt.log(pt.diag(lower)).sum()

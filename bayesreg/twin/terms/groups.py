@@ -13,6 +13,7 @@ from bayesreg.model.linear import Linear
 from bayesreg.model.priors import LKJ, Flat, HalfStudentT
 from bayesreg.results.variables import effect_variables, level_dim, variable_name
 from bayesreg.twin.description import covariance_matrix, intercept_at
+from bayesreg.twin.terms.defaults import column_sd, response_sd
 from bayesreg.twin.writer import Tensor, Writer
 
 
@@ -50,11 +51,6 @@ class Factor(NamedTuple):
     term: TensorVariable
 
 
-def _column_sd(column: np.ndarray) -> float:
-    sd = column.std(ddof=1) if len(column) > 1 else 0.0
-    return sd if sd > 1e-14 * abs(column[0]) else abs(column[0]) or 1.0
-
-
 def covariance_root(sds: list[Tensor], correlation_root: Tensor) -> TensorVariable:
     return pt.stack(sds)[:, None] * correlation_root
 
@@ -90,10 +86,9 @@ def _declare_printed(writer: Writer, design: GroupDesign, part: Part) -> None:
 
 def _declare_part(writer: Writer, model: Linear, design: GroupDesign, covariance: Covariance) -> Part:
     rows, centres, dim = writer.rows, writer.description.centres(design, covariance), level_dim(design)
-    response = rows.y if rows.offset is None else rows.y - rows.offset
     label, sds = effect_variables(design)[covariance.span.start], list[Tensor]()
     for name, column in zip(covariance.sds, rows.groups[design.name].Z.T[covariance.span]):
-        setting = model.group_sd_setting(name, HalfStudentT(3, _column_sd(response) / _column_sd(column)))
+        setting = model.group_sd_setting(name, HalfStudentT(3, response_sd(model, rows) / column_sd(column)))
         sds.append(writer.scale(name, setting, " at the centre" if centres.any() and not sds else ""))
     correlation_root = _correlation_root(writer, model, design, covariance, label)
     root = covariance_root(sds, correlation_root)
