@@ -192,7 +192,7 @@ def test_the_options_on_the_command_line(saved, capsys):
         ("x,y,g\n" + rows("{x},{y},a").replace("7.4,a", "7.4"), "Line 4 has 2 cells"),
         ("g,x,y\n" + rows("#{x},{x},{y}").replace("3,7.4", "7.4"), "Line 4 has 2 cells"),
         ("g,y\n" + rows("a{x},{x},5"), "Line 2 has 3 cells"),
-        ("x,y\n<1,<0.1\n" + rows("{x},{y}"), "'<0.1' in line 2"),
+        ("x,y\n<1,<LOD\n" + rows("{x},{y}"), "'<LOD' in line 2"),
         ("g,x,y\na,low,low\n" + rows("a,{x},{y}"), "'low' in line 2"),
         ('x,y,note\n0,0,"two\nlines"\n\n' + rows("{x},{y},").replace("8.8", "high"), "'high' in line 8"),
     ],

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import NUMBER, Columns, as_values, rows_in_use
+from bayesreg.data.columns import NUMBER, TEXT, Columns, as_values, rows_in_use
+from bayesreg.data.outcomes import success_note, two_labels, zeros_and_ones
 from bayesreg.data.rows import Rows, one_for_each_row, precision_weights, row_labels
 from bayesreg.data.sources import as_frame, is_file, is_frame, open_source, require_columns
 from bayesreg.errors import InputError, brief
+from bayesreg.model.groups import Level
 from bayesreg.reading.options import Purpose
 
 MAX_ARRAY_RANK = 20_000
@@ -58,13 +60,29 @@ def as_matrix(X: Any) -> tuple[np.ndarray, tuple[str, ...], pd.Index | None]:
     return matrix, unnamed(matrix.shape[1]), None
 
 
-def split_pair(data: Any) -> tuple[Any, np.ndarray]:
+def _as_labels(y: Any) -> pd.Series | None:
+    """y, if it is one column of labels. They keep any order that is declared for them."""
+    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+        y = y.iloc[:, 0]
+    if not isinstance(y, pd.Series | pd.Categorical):
+        y = np.asarray(y, object if isinstance(y, list | tuple) else None)
+        if y.shape not in ((y.size,), (y.size, 1)):
+            return None
+        y = y.ravel()
+    column = pd.Series(y).reset_index(drop=True)
+    return column if as_values(column, "y")[0] == TEXT else None
+
+
+def split_pair(data: Any, may_be_labels: bool = False) -> tuple[Any, Any]:
+    """X as it is, and y as floats; or as a Series if it `may_be_labels`, and is."""
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise InputError(f"Without a formula, data must be the pair (X, y), but got {brief(data, 60)}.")
     X, y = data
     is_labelled = isinstance(y, pd.Series) and isinstance(X, pd.DataFrame | pd.Series) and len(X) == len(y)
     if is_labelled and not X.index.equals(y.index) and X.index.isin(y.index).all():
         raise InputError("X and y have the same row labels in different orders. Align them, or pass arrays.")
+    if may_be_labels and (labels := _as_labels(y)) is not None:
+        return X, labels
     y = as_floats(y, "y")
     if y.ndim != 1 and y.shape[1:] != (1,):
         raise InputError(f"y must have one number for each row, but its shape is {y.shape}.")
@@ -91,12 +109,12 @@ def _checked(rows: Rows, names: tuple[str, ...], drop_missing: bool, noise_role:
 
 @dataclass
 class ArrayBasis:
-    """The basis of a model without a formula: X's own columns."""
+    """The basis of a model without a formula: X's own columns. A binary y has `outcomes`: failure, then success."""
 
     names: Any
     response: str = "y"
+    outcomes: list[Level] | None = None
     groups = ()
-    notes = ()
     smooths = ()
     straight_columns = ()
     noise_columns = ()
@@ -104,6 +122,10 @@ class ArrayBasis:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(self.names)
+
+    @property
+    def notes(self) -> list[str]:
+        return [success_note(self.response, self.outcomes)] if self.outcomes else []
 
     lower_order_columns = property(lambda self: ((),) * len(self.names))
     terms = property(lambda self: self.columns)
@@ -135,15 +157,27 @@ class ArrayBasis:
         return _checked(rows, self.columns, drop_missing=True), rows.labels
 
 
+def _binary(y: np.ndarray | pd.Series, basis: ArrayBasis) -> np.ndarray:
+    """As numbers, with NaN for a missing label. A basis that has no outcomes yet learns them."""
+    if isinstance(y, np.ndarray):
+        basis.outcomes = basis.outcomes or [0, 1]
+        return y
+    labels = as_values(y, "y", TEXT)[1]
+    basis.outcomes = basis.outcomes or two_labels("y", labels)
+    return zeros_and_ones("y", labels, basis.outcomes, y.index)
+
+
 def array_rows(
-    data: Any, basis: ArrayBasis | None, noise: tuple[str, Any] | None, drop_missing: bool
+    data: Any, basis: ArrayBasis | None, noise: tuple[str, Any] | None, drop_missing: bool, is_binary: bool
 ) -> tuple[ArrayBasis, Rows]:
-    X, y = split_pair(data)
+    X, y = split_pair(data, may_be_labels=is_binary)
     if basis is None:
         matrix, names, index = as_matrix(X)
         basis = ArrayBasis(names)
     else:
         matrix, index = basis.matrix(X)
+    if is_binary:
+        y = _binary(y, basis)
     if len(matrix) != len(y):
         raise InputError(f"X has {len(matrix)} rows, and y has {len(y)}.")
     if min(matrix.shape) > MAX_ARRAY_RANK:

@@ -10,18 +10,18 @@ import pandas as pd
 
 from bayesreg.data import transforms
 from bayesreg.data.coding import Coding, Evaluated, Product, coding, column_names, fill_columns, full_rank_pieces
-from bayesreg.data.columns import DATE, TEXT, Columns, Labels, combined, read_columns, rows_in_use
+from bayesreg.data.columns import DATE, NUMBER, TEXT, Columns, Labels, as_values, combined, read_columns, rows_in_use
 from bayesreg.data.evaluation import Evaluator
-from bayesreg.data.outcomes import checked_response, checked_trials, transformed_limits, within_limits, zeros_and_ones
+from bayesreg.data.response import Response
 from bayesreg.data.row_noise import noise_tree
-from bayesreg.data.rows import GroupRows, Limits, Rows, SeriesRows, precision_weights
+from bayesreg.data.rows import GroupRows, Rows, SeriesRows, precision_weights
 from bayesreg.data.series import Calendar
 from bayesreg.data.smooths import Spline, fill_smooth, smooth_designs
 from bayesreg.errors import InputError, listing, locate
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
 from bayesreg.model.factors import MAX_COLUMNS, Factor, Term, options
-from bayesreg.model.families import FAMILIES, NORMAL, Limit, Outcome
+from bayesreg.model.families import FAMILIES, NORMAL, Limit
 from bayesreg.model.formula import Formula, curve_formula, parse_formula, parse_noise_terms
 from bayesreg.model.groups import GroupDesign, GroupTerm, Level, by_factor, group_designs
 from bayesreg.model.smooths import Smooth, SmoothDesign
@@ -102,9 +102,7 @@ class FormulaBasis:
         printed = replace(formula, smooths=()).factors if dated else []
         bare = [f.label for f in printed if f not in hidden and dated & _outside_units(f.node)]
         notes = [f"In {listing(bare)}, dates count days since 1970-01-01."] if bare else []
-        if FAMILIES[self.family].outcome is Outcome.BINARY:
-            failure, success = map(repr, self.outcomes) if self.outcomes else ("0 or False", "1 or True")
-            notes.append(f"The model is of the chance that {self.response} is {success}, and not {failure}.")
+        notes += self.left_side.notes
         return notes + [
             f"{own.name} is a slope in {own.by.label}. For a curve at each of its values, write by=C({own.by.label})."
             for own in formula.smooths
@@ -130,43 +128,36 @@ class FormulaBasis:
         return None if self.trials is None else expression.literal(float(self.trials))
 
     @property
-    def trials_columns(self) -> list[str]:
-        return expression.names_in(self.trials_tree) if self.trials_tree else []
-
-    @property
-    def limit_columns(self) -> list[str]:
-        return [limit for limit in self.censored or () if isinstance(limit, str)]
-
-    @cached_property
-    def censored_column(self) -> str:
-        """The one that the limits are for."""
-        own = [name for name in expression.names_in(self.formula.response.node) if name not in self.predictors]
-        if len(own) != 1:
-            raise InputError(
-                f"With censored, the left side needs just one column of its own, and {self.response} has "
-                f"{listing(own) or 'none'}. Work it out as a column, with its limits in the same units."
-            )
-        return own[0]
+    def left_side(self) -> Response:
+        family = FAMILIES[self.family]
+        return Response(self.formula.response, self.predictors, family, self.trials_tree, self.censored, self.outcomes)
 
     def _uses(self, fitting: bool) -> tuple[list[str], list[str]]:
+        """The columns in which a row needs a value, and those in which it needs a label."""
         values, labelled = self.formula.uses[fitting]
         if not fitting:
             return values, labelled
         series = self.series or []
-        return values + self.weight_columns + self.trials_columns + self.limit_columns + series[:1], labelled + series[
-            1:
-        ]
+        return values + self.weight_columns + self.left_side.trials_columns + series[:1], labelled + series[1:]
 
     def columns_in_use(self, fitting: bool) -> tuple[list[str], list[str]]:
         """The columns to read, and those of them that a file must leave as text."""
         values, labelled = self._uses(fitting)
         texts = [name for name in values if self.kinds.get(name) == TEXT]
-        return list(dict.fromkeys(values + labelled)), texts + [name for name in labelled if name not in values]
+        limits = self.left_side.limit_columns if fitting else []
+        every = list(dict.fromkeys(values + labelled + limits))
+        return every, texts + [name for name in labelled if name not in values]
 
     def read(self, frame: pd.DataFrame, drop_missing: bool, fitting: bool = True) -> Columns:
         values, labelled = self._uses(fitting)
-        columns = read_columns(frame, {name: self.kinds.get(name) for name in values}, labelled)
-        if not fitting or not self.noise_tree or (self.noise or [])[0] != "weights":
+        kinds = {name: self.kinds.get(name) for name in values}
+        if not fitting:
+            return rows_in_use(read_columns(frame, kinds, labelled), drop_missing)
+        response = self.left_side
+        frame, sides = response.without_marks(frame)
+        limits = {name: as_values(frame[name], name, NUMBER)[1] for name in response.limit_columns}
+        columns = response.with_any_trials(read_columns(frame, kinds, labelled)._replace(limits=limits, sides=sides))
+        if not self.noise_tree or (self.noise or [])[0] != "weights":
             return rows_in_use(columns, drop_missing)
         if self.noise_tree.op == "name":
             return rows_in_use(columns, drop_missing, self.noise_tree.args[0])
@@ -344,34 +335,6 @@ class FormulaBasis:
         labels = combined([columns.labels[name] for name in by]) if by else Labels(np.zeros(len(times), int), [0])
         return SeriesRows(times, labels)
 
-    def _censored_response(self, columns: Columns) -> tuple[np.ndarray, Limits]:
-        name, node, n = self.censored_column, self.formula.response.node, len(columns.index)
-
-        def side(limit: Limit, absent: float) -> np.ndarray:
-            if isinstance(limit, str):
-                return self.numbers(expression.name(limit), columns)
-            return np.full(n, absent if limit is None else limit)
-
-        def transform(values: np.ndarray, must_be_finite: bool = False) -> np.ndarray:
-            changed = columns._replace(values=columns.values | {name: values})
-            return Evaluator(changed, self.states, must_be_finite).numbers(node)
-
-        limits = Limits(*map(side, self.censored or (), (-np.inf, np.inf)))
-        raw = within_limits(self.numbers(expression.name(name), columns), limits, columns.index)
-        return transform(raw, must_be_finite=True), transformed_limits(self.response, transform, raw, limits)
-
-    def _fill_response(self, rows: Rows, columns: Columns) -> None:
-        response = self.formula.response
-        if self.censored:
-            rows.y, rows.limits = self._censored_response(columns)
-        elif self.outcomes:
-            rows.y = zeros_and_ones(response.label, self.labels(response, columns), self.outcomes, columns.index)
-        else:
-            rows.y = self.numbers(response.node, columns)
-        if self.trials_tree:
-            rows.trials = checked_trials(self.numbers(self.trials_tree, columns), columns.index)
-        rows.y = checked_response(FAMILIES[self.family], response.label, rows)
-
     def rows(self, columns: Columns, fitting: bool = True, unseen_hint: str = "") -> Rows:
         """The design of these columns; with the response, the weights and the series if `fitting`."""
         n, formula, evaluator = len(columns.index), self.formula, Evaluator(columns, self.states)
@@ -383,7 +346,7 @@ class FormulaBasis:
         X, groups = np.empty((n, len(self.columns)), order="F"), self._group_rows(columns, evaluated)
         rows = Rows(X, np.broadcast_to(0.0, n), groups=groups, index=columns.index, kept=columns.kept)
         if fitting:
-            self._fill_response(rows, columns)
+            self.left_side.fill(rows, columns, self.states)
         fill_columns(X, self._products, evaluated, self.levels if self.inputs is None else {})
         rows.smooths = {
             own.sd_name: fill_smooth(

@@ -224,13 +224,19 @@ def as_values(column: pd.Series, name: str, expected: str | None = None) -> tupl
 
 
 class Columns(NamedTuple):
-    """The rows of a chunk. `kept` marks them among all its rows, if any were left out."""
+    """The rows of a chunk. `kept` marks them among all its rows, if any were left out.
+
+    In the columns of `limits`, a gap is no limit and not a missing value. `sides` is −1 where the response was marked
+    as below its number and 1 where above, if any was.
+    """
 
     values: dict[str, Any]
     labels: dict[str, Labels]
     kinds: dict[str, str]
     index: pd.Index
     kept: np.ndarray | None = None
+    limits: Mapping[str, np.ndarray] = {}
+    sides: np.ndarray | None = None
 
     def take(self, chosen: np.ndarray) -> "Columns":
         """The rows that a mask marks."""
@@ -244,6 +250,8 @@ class Columns(NamedTuple):
             self.kinds,
             self.index[chosen],
             kept,
+            {name: limits[chosen] for name, limits in self.limits.items()},
+            None if self.sides is None else self.sides[chosen],
         )
 
 

@@ -10,6 +10,7 @@ from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.sources import is_frame
 from bayesreg.errors import InputError
 from bayesreg.model import expression
+from bayesreg.model.families import Outcome
 from bayesreg.model.nonlinear import Nonlinear
 
 
@@ -39,12 +40,12 @@ def curve_basis(model: Nonlinear, data: Any, known: FormulaBasis | None) -> tupl
     if basis is None and isinstance(model.expression, str):
         basis = _new_basis(model, list(model.inputs))
     if isinstance(data, tuple | list) and len(data) == 2 and not is_frame(data[1]):
-        x, y = split_pair(data)
+        x, y = split_pair(data, may_be_labels=model.likelihood.outcome is Outcome.BINARY)
         inputs, index = inputs_of(x, None if basis is None else basis.inputs, len(y))
         basis = basis or _new_basis(model, list(inputs))
         response = expression.names_in(basis.formula.response.node)[0]
         if response in inputs:
             raise InputError(f"The input {response!r} has the response's name. Rename it.")
-        data = inputs | {response: y}
+        data = inputs | {response: getattr(y, "array", y)}
         data = data if index is None else pd.DataFrame(data, index)
     return basis or _new_basis(model, ["x"]), data

@@ -1,7 +1,7 @@
 """A model's data, opened: its basis, and its rows whole or in chunks."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -21,7 +21,6 @@ from bayesreg.data.sources import (
     Chunks,
     InMemory,
     Source,
-    is_file,
     open_source,
     require_columns,
     slices,
@@ -117,6 +116,10 @@ class TableDataset(Dataset):
         return result
 
     @property
+    def notes(self) -> list[str]:
+        return [*super().notes, *self.basis.left_side.marks_note(self.first)]
+
+    @property
     def frame(self) -> pd.DataFrame:
         return self.columns_of(self.basis.predictors)
 
@@ -131,7 +134,8 @@ def _if_not_a_column(basis: FormulaBasis, name: str) -> str:
         if name == "evidence":
             return one_number_for_all(basis.noise[0], repr(name))
         return one_number_for_all(basis.noise[0], name) if re.fullmatch(r"[\d.]+(e[+-]?\d+)?", name) else ""
-    is_of_noise = name in (*basis.weight_columns, *basis.trials_columns, *basis.limit_columns, *(basis.series or []))
+    left = basis.left_side
+    is_of_noise = name in (*basis.weight_columns, *left.trials_columns, *left.limit_columns, *(basis.series or []))
     if basis.kinds or is_of_noise or name in expression.names_in(basis.formula.response.node):
         return ""
     if basis.inputs is not None:
@@ -150,7 +154,9 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
     wanted += ["pi"] if has_pi else []
     wanted += possible_columns(basis.noise[1]) if basis.noise else []
     wanted += possible_columns(basis.trials) if isinstance(basis.trials, str) else []
-    source = open_source(data, Purpose(wanted, labels, groups, formula.has_dot))
+    source = open_source(
+        data, Purpose(wanted, labels, groups, formula.has_dot, measured=basis.left_side.measured_column)
+    )
     if basis.noise and not basis.kinds and basis.noise[1] not in (*source.names, ROW_NOISE):
         basis = replace(basis, noise_is_expression=True)
     if isinstance(basis.trials, str) and not basis.kinds and basis.trials not in source.names:
@@ -161,8 +167,8 @@ def _open_table(basis: FormulaBasis, data: Any, also: list[str]) -> tuple[Formul
             *spoken_for,
             *formula.group_columns,
             *(basis.noise or [])[1:],
-            *basis.trials_columns,
-            *basis.limit_columns,
+            *basis.left_side.trials_columns,
+            *basis.left_side.limit_columns,
         }
         others = [name for name in source.names if name not in taken] if formula.has_dot else None
         basis = replace(basis, others=others, pi_is_column="pi" in source.names)
@@ -182,17 +188,17 @@ def _truth_columns(basis: FormulaBasis) -> list[str]:
     return [name for name in found if name not in tests]
 
 
-def _require_known_labels(dataset: TableDataset) -> None:
+def _require_known_labels(dataset: TableDataset, tests: Iterable[expression.Node]) -> None:
     """A misspelt label would only make its comparison false in every row."""
-    for test in text_tests(dataset.basis.text):
-        labels = [arg.args[0] for arg in test.node.args if arg.op == "literal"]
-        for name in expression.names_in(test.node):
+    for test in tests:
+        labels = [arg.args[0] for arg in test.args if arg.op == "literal"]
+        for name in expression.names_in(test):
             if name in dataset.first.labels:
                 levels = list(map(level_key, dataset.first.labels[name].in_use().levels))
-                require_among(labels, levels, f"level of {name!r}")
+                require_among(map(level_key, labels), levels, f"level of {name!r}")
 
 
-def _with_outcome(model: Linear, rows: Rows) -> Rows:
+def _with_outcome(model: Model, rows: Rows) -> Rows:
     """For arrays, whose trials and limits are plain numbers."""
     if rows.check_finite:
         rows.check_finite()
@@ -206,57 +212,91 @@ def _with_outcome(model: Linear, rows: Rows) -> Rows:
     return rows
 
 
-def open_dataset(
-    model: Model, data: Any, known: Basis | None = None, row_noise: Any = None, in_memory: bool = False
-) -> Dataset:
-    """Open the data under a `known` basis, or learn one. `row_noise` replaces the model's array."""
-    noise: Any = model.row_noise
-    if noise and row_noise is not None:
-        noise = (noise[0], row_noise)
-    drop_missing = model.missing == "drop"
-    if isinstance(model, Linear) and model.formula is None:
-        assert not isinstance(known, FormulaBasis)
-        array_basis, rows = array_rows(data, known, noise, drop_missing)
-        return Dataset(array_basis, rows if model.is_gaussian else _with_outcome(model, rows), held=data)
-    assert not isinstance(known, ArrayBasis)
-    held, labels, also = data, row_labels(data), []
-    if isinstance(model, Nonlinear):
-        basis, data = curve_basis(model, data, known)
-        also = [*model.parameters, *model.fixed]
-    else:
-        has_level = model.intercept is not False or model.group_sd == FLAT
-        series = model.series_columns
-        basis = known or FormulaBasis(str(model.formula), has_level, sigma_formula=model.sigma_formula, series=series)
-    if known is None:
-        basis.family, basis.trials, basis.censored = model.family, model.trials, model.censored
-    if noise and known is None:
-        basis.noise = [noise[0], noise[1] if isinstance(noise[1], str) else ROW_NOISE]
-    basis, source = _open_table(basis, data, also)
-    file = source.file
-    if known is None:
-        may_be_labels = model.likelihood.outcome is Outcome.BINARY
-        factors = basis.formula.offsets if may_be_labels else (basis.formula.response, *basis.formula.offsets)
-        plain = [factor.node.args[0] for factor in factors if factor.node.op == "name"] + basis.limit_columns
-        numeric = plain + (basis.weight_columns if basis.noise_tree and basis.noise_tree.op == "name" else [])
-        basis.kinds = dict.fromkeys(numeric, NUMBER) | dict.fromkeys(_truth_columns(basis), TRUTH)
-    cannot_stream = source.n_rows is None and isinstance(model, Linear) and model.has_noise_shape
-    if (in_memory or cannot_stream) and source.n_rows is None:
-        held = source.whole([name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE])
-        source = InMemory(held)
-    elif is_file(data) and source.n_rows is not None:
-        held = source.whole(source.names)
-    if noise and basis.noise and not isinstance(noise[1], str):
-        if source.n_rows is None:
-            raise InputError(f"With data in chunks, {noise[0]} must be the name of a column.")
-        values = one_for_each_row(noise[0], noise[1], source.n_rows, labels)
-        source = InMemory(source.whole(source.names).assign(**{basis.noise[1]: values}))
-    dataset = TableDataset(basis, source, file, drop_missing, known is None, held)
-    dataset.was_gathered = cannot_stream and file is None
-    if basis.inputs and (texts := [name for name in basis.inputs if basis.kinds[name] == TEXT]):
+def _expected_kinds(basis: FormulaBasis, is_binary: bool) -> dict[str, str]:
+    """Of the columns whose place in the model says what they must hold."""
+    nodes = [factor.node for factor in basis.formula.offsets]
+    nodes += filter(None, [None if is_binary else basis.formula.response.node, basis.trials_tree, basis.noise_tree])
+    numeric = [node.args[0] for node in nodes if node.op == "name"]
+    return dict.fromkeys(numeric, NUMBER) | dict.fromkeys(_truth_columns(basis), TRUTH)
+
+
+def _require_numbers_for_a_curve(basis: FormulaBasis) -> None:
+    if texts := [name for name in basis.inputs or () if basis.kinds[name] == TEXT]:
         raise InputError(
             f"Column {texts[0]!r} holds text, and a curve does arithmetic on numbers. Compare it with a label, as in "
             f"({quote(texts[0])} == 'a'), or give a parameter a value for each level: per={{name: {texts[0]!r}}}."
         )
-    if basis.inputs is not None and known is None:
-        _require_known_labels(dataset)
-    return dataset
+
+
+class OpenedTable:
+    """A table that is opened once, as a pipe must be, and may be read again if its cells show it to be censored."""
+
+    def __init__(self, model: Model, data: Any, known: Basis | None = None, row_noise: Any = None) -> None:
+        assert not isinstance(known, ArrayBasis)
+        self.data, self.is_new, self.noise = data, known is None, _row_noise(model, row_noise)
+        also = []
+        if isinstance(model, Nonlinear):
+            basis, data = curve_basis(model, data, known)
+            also = [*model.parameters, *model.fixed]
+        else:
+            has_level, series = model.intercept is not False or model.group_sd == FLAT, model.series_columns
+            basis = known or FormulaBasis(
+                str(model.formula), has_level, sigma_formula=model.sigma_formula, series=series
+            )
+        if self.is_new:
+            basis.family, basis.trials, basis.censored = model.family, model.trials, model.censored
+        if self.noise and self.is_new:
+            basis.noise = [self.noise[0], self.noise[1] if isinstance(self.noise[1], str) else ROW_NOISE]
+        self.basis, self.source = _open_table(basis, data, also)
+        self.file, self.is_in_chunks = self.source.file, self.source.n_rows is None
+
+    def _with_row_noise(self, source: Source) -> Source:
+        """With an array of weights or noise sds as a column."""
+        if not self.noise or not self.basis.noise or isinstance(self.noise[1], str):
+            return source
+        if source.n_rows is None:
+            raise InputError(f"With data in chunks, {self.noise[0]} must be the name of a column.")
+        values = one_for_each_row(*self.noise, source.n_rows, row_labels(self.data))
+        return InMemory(source.whole(source.names).assign(**{self.basis.noise[1]: values}))
+
+    def dataset(self, model: Model, in_memory: bool = False) -> TableDataset:
+        """`model` is the one that the table was opened for, or the same with censoring."""
+        basis, is_binary = self.basis, model.likelihood.outcome is Outcome.BINARY
+        if self.is_new:
+            basis = replace(basis, censored=model.censored, levels={}, states={})
+            basis.kinds = _expected_kinds(basis, is_binary)
+        cannot_stream = self.is_in_chunks and isinstance(model, Linear) and model.has_noise_shape
+        if (in_memory or cannot_stream) and self.source.n_rows is None:
+            names = [name for name in basis.columns_in_use(fitting=True)[0] if name != ROW_NOISE]
+            self.source = InMemory(self.source.whole(names))
+        was_read_here = (self.is_in_chunks or self.file is not None) and self.source.n_rows is not None
+        held = self.source.whole(self.source.names) if was_read_here else self.data
+        source = self._with_row_noise(self.source)
+        dataset = TableDataset(basis, source, self.file, model.missing == "drop", self.is_new, held)
+        dataset.was_gathered = cannot_stream and self.file is None
+        _require_numbers_for_a_curve(basis)
+        if self.is_new and basis.inputs is not None:
+            _require_known_labels(dataset, (test.node for test in text_tests(basis.text)))
+        if self.is_new and is_binary and basis.formula.response.node.op in ("equal", "not_equal"):
+            _require_known_labels(dataset, [basis.formula.response.node])
+        return dataset
+
+
+def _row_noise(model: Model, values: Any) -> tuple[str, Any] | None:
+    return (model.row_noise[0], values) if model.row_noise and values is not None else model.row_noise
+
+
+def takes_arrays(model: Model) -> bool:
+    return isinstance(model, Linear) and model.formula is None
+
+
+def open_dataset(
+    model: Model, data: Any, known: Basis | None = None, row_noise: Any = None, in_memory: bool = False
+) -> Dataset:
+    """Open the data under a `known` basis, or learn one. `row_noise` replaces the model's array."""
+    if not takes_arrays(model):
+        return OpenedTable(model, data, known, row_noise).dataset(model, in_memory)
+    assert not isinstance(known, FormulaBasis)
+    is_binary = model.likelihood.outcome is Outcome.BINARY
+    basis, rows = array_rows(data, known, _row_noise(model, row_noise), model.missing == "drop", is_binary)
+    return Dataset(basis, rows if model.is_gaussian else _with_outcome(model, rows), held=data)

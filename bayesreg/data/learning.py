@@ -51,6 +51,14 @@ def _merge_levels(first: list[tuple[Labels, dict]], second: list[tuple[Labels, d
     ]
 
 
+def _stated_levels(factor: Factor) -> list[Any] | None:
+    if factor.node.op != "C" or (stated := options(factor.node)["levels"]) is None:
+        return None
+    if not isinstance(stated, list) or not 0 < len(stated) == len(set(map(level_key, stated))):
+        raise InputError(f"The levels in {factor.label} must be a list of distinct values.")
+    return stated
+
+
 class Learner:
     """Fills in a basis. `first` is the first chunk's columns, and all of them if the source is in memory."""
 
@@ -76,7 +84,7 @@ class Learner:
                         self._learn_transform(node)
         self._learn_levels([factor for factor in formula.factors if self.basis.is_category(factor)])
         if FAMILIES[self.basis.family].outcome is Outcome.BINARY and self.basis.is_category(formula.response):
-            self.basis.outcomes = two_labels(formula.response.label, self.basis.labels(formula.response, self.first))
+            self._learn_outcomes(formula.response)
         n_curves = sum(len(self.basis.levels.get(own.by.label, [None])) if own.by else 1 for own in formula.smooths)
         require_within_limit(n_curves)
         # Long columns in memory are sorted on several cores.
@@ -136,11 +144,18 @@ class Learner:
         if text not in basis.states:
             basis.states[text] = transforms.explained(text, partial(transforms.learn, node.op, options(node), scan))
 
+    def _learn_outcomes(self, response: Factor) -> None:
+        labels = self.basis.labels(response, self.first)
+        if (stated := _stated_levels(response)) is not None:
+            labels = Labels(np.arange(len(stated)), stated, declared=True)
+        elif self.spells_labels:  # A file declares no order.
+            levels = sorted_levels(settled(labels.in_use().levels))
+            labels = Labels(np.arange(len(levels)), levels)
+        self.basis.outcomes = two_labels(self.basis.left_side.name, labels)
+
     def _learn_levels(self, factors: list[Factor]) -> None:
         for factor in factors:
-            if factor.node.op == "C" and (stated := options(factor.node)["levels"]) is not None:
-                if not isinstance(stated, list) or not 0 < len(stated) == len(set(map(level_key, stated))):
-                    raise InputError(f"The levels in {factor.label} must be a list of distinct values.")
+            if (stated := _stated_levels(factor)) is not None:
                 self.basis.levels[factor.label] = stated
         if factors := [factor for factor in factors if factor.label not in self.basis.levels]:
             found = self._scan(partial(_levels_in, self.basis, factors), _merge_levels)

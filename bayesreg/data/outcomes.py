@@ -12,7 +12,7 @@ from bayesreg.model.families import Family, Outcome
 from bayesreg.model.groups import Level
 
 _CURES = {
-    Outcome.BINARY: 'For counts out of a total, use family="binomial". To choose the success, write I({y} == …).',
+    Outcome.BINARY: 'For counts out of a total, use family="binomial". To choose the success, write I({y} == {top}).',
     Outcome.SUCCESSES: "Give the number of successes, and not their share.",
     Outcome.COUNT: "For a rate, give the count, and add offset(log(exposure)) to the formula.",
     Outcome.POSITIVE: "If a zero is a reading below some limit, fit log({y}) with censored=(limit, None).",
@@ -61,7 +61,7 @@ def checked_response(family: Family, response: str, rows: Rows) -> np.ndarray:
         if rows.trials is not None and y[bad[0]] > rows.trials[bad[0]]:
             value += f" out of {rows.trials[bad[0]]:.15g}"
         elif y[bad[0]] >= 0 or family.outcome is Outcome.BINARY:
-            cure = " " + _CURES[family.outcome].replace("{y}", response)
+            cure = " " + _CURES[family.outcome].format(y=response, top=f"{y.max():.15g}")
         others = f", and is wrong in {locate(rows.labels, bad[1:])} too" if len(bad) > 1 else ""
         raise InputError(
             f"For the {family.name} family, {response} must be {family.outcome.value}, but it is {value} in "
@@ -74,23 +74,41 @@ def two_labels(response: str, labels: Labels) -> list[Level]:
     """Failure and then success: in their declared order, or else sorted without regard to case."""
     used = labels if labels.declared and len(labels.levels) == 2 else labels.in_use()
     if len(used.levels) != 2:
+        cure = f" To choose the success, write I({response} == {used.levels[-1]!r})." if used.levels else ""
         raise InputError(
             f"For the bernoulli family, {response} must have two labels, and it has {len(used.levels):,}: "
-            f"{listing(used.levels, 5)}. To choose the success, write I({response} == {used.levels[-1]!r})."
+            f"{listing(used.levels, 5)}.{cure}"
         )
     if used.declared or not all(isinstance(level, str) for level in used.levels):
         return used.levels if used.declared else sorted_levels(used.levels)
     return sorted(used.levels, key=lambda level: (level.casefold(), level))
 
 
+def success_note(response: str, outcomes: Sequence[Level] | None) -> str:
+    failure, success = map(repr, outcomes) if outcomes else ("0 or False", "1 or True")
+    return f"The model is of the chance that {response} is {success}, and not {failure}."
+
+
 def zeros_and_ones(response: str, labels: Labels, known: Sequence[Level], index: pd.Index) -> np.ndarray:
+    """NaN where the label is missing."""
     codes = labels.codes_among(known)
-    if len(bad := np.flatnonzero(codes < 0)):
+    if len(bad := np.flatnonzero((codes < 0) & (labels.codes >= 0))):
         raise InputError(
             f"{response} is {labels.levels[labels.codes[bad[0]]]!r} in {locate(index, bad)}, and the fit's two "
             f"outcomes are {listing(known)}."
         )
-    return codes.astype(float)
+    return np.where(codes < 0, np.nan, codes)
+
+
+def with_marks(limits: Limits, raw: np.ndarray, sides: np.ndarray) -> Limits:
+    """A marked cell is censored at its own number, or at the model's limit on that side if it lies beyond that too.
+
+    The model's limit on the other side stays only where it is not at odds with the cell.
+    """
+    lower = np.where(sides < 0, np.maximum(raw, limits.lower), limits.lower)
+    upper = np.where(sides > 0, np.minimum(raw, limits.upper), limits.upper)
+    is_at_odds = (lower >= upper) & (limits.lower < limits.upper)
+    return Limits(np.where(is_at_odds & (sides > 0), -np.inf, lower), np.where(is_at_odds & (sides < 0), np.inf, upper))
 
 
 def within_limits(raw: np.ndarray, limits: Limits, index: pd.Index) -> np.ndarray:

@@ -106,6 +106,7 @@ class Source:
     file: Table | None = None
     n_rows: int | None = None
     rereadable = True
+    is_used_up = False
 
     def frames(self, columns: list[str]) -> Iterator[pd.DataFrame]:
         raise NotImplementedError
@@ -180,6 +181,10 @@ class OnePass(Chunks):
         if self.first is None:
             raise InputError("The iterator gave no rows. If it was read before, it is used up: make a new one.")
         super().__init__(self.first.columns.tolist(), lambda _: itertools.chain([self.first], chunks))
+
+    def frames(self, columns: list[str]) -> Iterator[pd.DataFrame]:
+        self.is_used_up = True
+        return super().frames(columns)
 
     def sample(self, columns: list[str]) -> pd.DataFrame | None:
         return self.first

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import InputError, brief
-from bayesreg.reading.cells import DECORATED_NUMBER, as_number, decimal_marks, is_missing, is_value, tidy
+from bayesreg.reading.cells import DECORATED_NUMBER, as_number, decimal_marks, is_missing, is_value, tidy, unmarked
 from bayesreg.reading.column import Column, Conventions
 from bayesreg.reading.header import COMMENT
 from bayesreg.reading.layout import Layout
@@ -135,7 +135,7 @@ class Body:
         )
 
     def _is_like_a_row(self, last: _Last) -> bool:
-        own = [last.cells[at] for at in self.layout.number_columns if last.cells[at] != ""]
+        own = [unmarked(last.cells[at]) for at in self.layout.number_columns if last.cells[at] != ""]
         if last.width > len(self.layout.names):
             return any(map(is_value, last.cells))
         if self._is_ragged(last.width):

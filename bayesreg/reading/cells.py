@@ -20,6 +20,13 @@ _NUMBER = {
 }
 # Such as "12 kg", "<0.1" or "EUR 3".
 DECORATED_NUMBER = re.compile(r"(?:[A-Z]{3} )?\W{0,3}\d[\d.,: ]*(?:\D{1,12}\d?)?")
+# A reading beyond a limit, such as "<0.05" or "≥ 200". Arrow matches these patterns too, so they avoid \s and \d.
+_SPACES = "[ \t\u00a0\u2009\u202f\u3000]*"
+BELOW_MARK = f"{_SPACES}(?:[<＜]=?|=<|[≤≦⩽]){_SPACES}"
+MARK = f"{_SPACES}(?:[<＜>＞]=?|=<|[≤≦⩽≥≧⩾]){_SPACES}"
+MARKED_NUMBER = f"{MARK}[-+−.,]*[0-9０-９][-+−0-9０-９.,．，eE'’ \u00a0\u2009\u202f]*"
+# A reading beyond a limit that it does not state.
+_NOT_DETECTED = re.compile(rf"{MARK}[a-z. ]+|n\.?d\.?|b\.?[dq]\.?l\.?|bl[oq]{{1,2}}|blod|l?lo[dq]|not detected", re.I)
 _TIME = r"(?:[ T]\d{1,2}:\d\d.*)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_TIME}")
@@ -56,6 +63,18 @@ def as_number(cell: object, mark: str) -> float:
         thousands = "," if mark == "." else "."
         cell = with_plain_signs(cell).replace(" ", "").replace(thousands, "").replace(mark, ".")
     return float(cell)  # type: ignore[arg-type]
+
+
+def is_marked(cell: object) -> bool:
+    return isinstance(cell, str) and bool(re.fullmatch(MARKED_NUMBER, cell))
+
+
+def unmarked(cell: object) -> object:
+    return re.sub(MARK, "", str(cell)) if is_marked(cell) else cell
+
+
+def is_not_detected(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_NOT_DETECTED.fullmatch(cell))
 
 
 def is_date(cell: object) -> bool:

@@ -75,6 +75,17 @@ def _cast(chunk: pd.Series, target: pa.DataType, decimal: str | None = ".") -> n
     return None
 
 
+def marked_sides(chunk: pd.Series) -> np.ndarray | None:
+    """−1 for a cell such as <0.05, 1 for one such as >200 and 0 for the rest; or None if no cell has a mark."""
+    if chunk.dtype.kind not in "OU":
+        return None
+    text = chunk.astype("str")
+    is_marked = text.str.fullmatch(cells.MARKED_NUMBER).to_numpy()
+    if not is_marked.any():
+        return None
+    return np.where(text.str.match(cells.BELOW_MARK).to_numpy(), -1, 1) * is_marked
+
+
 def as_categories(chunk: pd.Series, missing: Iterable[str] = MISSING_LABELS) -> pd.Categorical:
     """The cells as they are spelt, in order as numbers if they all are."""
     codes, distinct = _distinct(chunk)
@@ -116,6 +127,10 @@ class Column:
 
         if are_most(decimal_marks):
             return "number"
+        # However many readings are beyond a limit. With no plain number, such cells may be classes, as <65 and ≥65 are.
+        others = [cell for cell, _ in sample if not cells.is_marked(cell) and not cells.is_not_detected(cell)]
+        if others and all(map(decimal_marks, others)):
+            return "number"
         if are_most(is_date):
             return "date"
         if all(str(cell).casefold() in _TRUTH for cell, _ in sample):
@@ -132,8 +147,19 @@ class Column:
 
     def _not_a(self, kind: str, chunk: pd.Series, cell: Any) -> InputError:
         advice = "Correct the cell, or leave it empty if it is missing. "
-        advice += f"If the column holds categories, write C({quote(self.name)})."
-        if str(cell)[:1] + str(cell)[-1:] == "()" and decimal_marks(cell[1:-1]):
+        if_categories = f"If the column holds categories, write C({quote(self.name)})."
+        advice += if_categories
+        if kind == "number" and cells.is_marked(cell):
+            advice = (
+                "Only the one measured column on a formula's left side can be censored. Elsewhere put a number in the "
+                f'cell, or leave it empty and pass missing="drop" (--missing drop). {if_categories}'
+            )
+        elif kind == "number" and cells.is_not_detected(cell):
+            advice = (
+                "If it is a response beyond a limit of detection, write that limit in the cell, as in <0.05. Otherwise "
+                f'put a number there, or leave it empty and pass missing="drop" (--missing drop). {if_categories}'
+            )
+        elif str(cell)[:1] + str(cell)[-1:] == "()" and decimal_marks(cell[1:-1]):
             advice = "Its brackets could mark a negative number or an uncertain one, so write a minus or remove them."
         elif chunk.index.name == "line":
             advice += " If the line is not a row of the table, leave it out with skip_rows and names, or n_rows."
@@ -145,7 +171,7 @@ class Column:
 
     @cached_property
     def _decimal(self) -> str | None:
-        shown = (marks for marks in map(decimal_marks, self._filled()) if len(marks) == 1)
+        shown = (marks for marks in map(decimal_marks, map(cells.unmarked, self._filled())) if len(marks) == 1)
         return self.conventions.decimal or next(shown, None)
 
     def numbers(self, chunk: pd.Series) -> np.ndarray:
@@ -175,6 +201,25 @@ class Column:
             return plain
         codes, values = self._each(chunk, convert, np.nan)
         return np.array(values)[codes]
+
+    def limits_and_numbers(self, chunk: pd.Series, sides: np.ndarray) -> np.ndarray:
+        """The numbers, with its limit for each cell that `marked_sides` found."""
+        if not isinstance(chunk.dtype, pd.StringDtype):
+            chunk = chunk.astype(object)
+        limits = chunk.astype("str").str.replace(cells.MARK, "", regex=True)
+        return self.numbers(chunk.where(sides == 0, limits.array))
+
+    def readings(self, chunk: pd.Series) -> Any:
+        """As `values`; but if any cell is such as "< 0,05", text that needs no conventions, such as "<0.05"."""
+        if self.kind == "number":
+            # A clean column is not searched for marks.
+            with contextlib.suppress(InputError):
+                return self.values(chunk)
+        if (sides := marked_sides(chunk)) is None:
+            return self.values(chunk)
+        numbers = pa.array(self.limits_and_numbers(chunk, sides), from_pandas=True).cast(pa.string())
+        marks = pa.array(["<", "", ">"]).take(sides + 1)
+        return pd.array(compute.binary_join_element_wise(marks, numbers, ""), dtype="str")
 
     @cached_property
     def _day_first(self) -> bool | None:

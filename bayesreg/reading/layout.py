@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bayesreg.errors import InputError, brief
 from bayesreg.names import normal_text
-from bayesreg.reading.cells import DECORATED_NUMBER, decimal_marks, is_missing, is_value
+from bayesreg.reading.cells import DECORATED_NUMBER, decimal_marks, is_marked, is_missing, is_value, unmarked
 from bayesreg.reading.header import COMMENT, Header, Line, without_mark
 from bayesreg.reading.options import DataFile, Purpose
 
@@ -97,7 +97,7 @@ def _are_units(first: Line, rows: list[Line], number_columns: list[int], purpose
 
 
 def _could_be_a_unit(text: str) -> bool:
-    return not _NO_VALUE.fullmatch(text) and not DECORATED_NUMBER.fullmatch(text)
+    return not _NO_VALUE.fullmatch(text) and not DECORATED_NUMBER.fullmatch(text) and not is_marked(text)
 
 
 def _least_width(names: list[str], rows: list[Line], number_columns: list[int], separator: str | None) -> int:
@@ -117,7 +117,7 @@ def find_layout(header: Header, purpose: Purpose, file: DataFile, separator: str
         notes.append("The header is one name short, so each row's first cell is taken as its name.")
     rows = header.rows if file.n_rows is None else header.rows[: file.n_rows + 1]
     by_column = itertools.zip_longest(*(row.cells[: len(names)] for row in rows[1:] or rows), fillvalue="")
-    columns = [[cell for cell in column if not is_missing(cell)] for column in by_column]
+    columns = [[unmarked(cell) for cell in column if not is_missing(cell)] for column in by_column]
     number_columns = [
         at
         for at, own in enumerate(columns)

@@ -16,6 +16,7 @@ class Purpose(NamedTuple):
 
     The `labels` are categories whatever they hold, and among them the `groups` are checked for stray spellings.
     Empty rows among the others are left out, unless they must keep their places, as in a prediction.
+    The `measured` column may hold readings beyond a limit, such as <0.05. If it does, it stays text.
     """
 
     wanted: Collection[str]
@@ -23,6 +24,7 @@ class Purpose(NamedTuple):
     groups: Collection[str] = ()
     uses_every_column: bool = False
     keeps_empty_rows: bool = False
+    measured: str | None = None
 
 
 @dataclass(frozen=True)

@@ -97,17 +97,20 @@ class TableOfCells(Table):
             )
         return self._columns[name]
 
+    def _typed_column(self, name: str, cells: pd.Series) -> Any:
+        if name in self.body.purpose.labels:
+            return as_categories(cells)
+        column = self._column(name)
+        return column.readings(cells) if name == self.body.purpose.measured else column.values(cells)
+
     def typed(self, cells: pd.DataFrame) -> pd.DataFrame:
-        labels = self.body.purpose.labels
-        typed = {
-            name: as_categories(own) if name in labels else self._column(name).values(own)
-            for name, own in cells.items()
-        }
+        typed = {name: self._typed_column(name, own) for name, own in cells.items()}
         return pd.DataFrame(typed, cells.index, copy=False)
 
     def chunks(self, columns: list[str], whole: bool = False) -> Iterator[pd.DataFrame]:
         purpose = self.body.purpose
-        texts = [name for name in columns if name not in purpose.labels and self._column(name).kind == "text"]
+        others = [name for name in columns if name not in purpose.labels and name != purpose.measured]
+        texts = [name for name in others if self._column(name).kind == "text"]
         # Among many groups, some small ones may differ only in case, as identifiers do.
         spellings = {name: _Spellings(name, least_usual=5) for name in columns if name in purpose.groups}
         spellings |= {name: _Spellings(name, least_usual=1) for name in texts}

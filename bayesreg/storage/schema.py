@@ -74,6 +74,7 @@ class SavedFormulaBasis(TypedDict):
 class SavedArrayBasis(TypedDict):
     names: list[str]
     response: str
+    outcomes: NotRequired[list[Level] | None]
 
 
 class SavedNoiseUnits(SavedUnits):
