@@ -9,30 +9,69 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.data.rows import Rows
+from bayesreg.direct.families.draws import FamilyDraws
 from bayesreg.direct.linear.loo import leave_one_out
 from bayesreg.direct.linear.posterior import LinearPosterior
-from bayesreg.errors import InputError, brief
+from bayesreg.errors import InputError, brief, locate
+from bayesreg.model.families import Family
+from bayesreg.results.route import blocks
 
 if TYPE_CHECKING:
     from bayesreg.api.posterior import Posterior
 
+_DRAWS, _RELIABLE_SHAPE = 4000, 0.7
+# A row's log likelihood varies so little over the draws that its weights have no tail to speak of.
+_EVEN_VARIANCE = 0.01
 
-def exact_loo(route: LinearPosterior, rows: Rows) -> Any:
+
+def _loo_result(within: np.ndarray, without: np.ndarray, shapes: np.ndarray | None = None) -> Any:
+    """From each row's log density with the row and without it; and for PSIS, the Pareto shape of its weights."""
     import xarray as xr
     from arviz_stats.utils import ELPDDataLOO
 
-    within, without = leave_one_out(route, rows)
+    n = len(without)
+
+    def by_row(values: np.ndarray) -> Any:
+        return xr.DataArray(values, {"obs": np.arange(n)}, "obs")
+
     return ELPDDataLOO(
         elpd=float(without.sum()),
-        se=float(np.sqrt(len(rows) * without.var(ddof=1))) if len(rows) > 1 else 0.0,
+        se=float(np.sqrt(n * without.var(ddof=1))) if n > 1 else 0.0,
         p=float((within - without).sum()),
-        n_samples=0,
-        n_data_points=len(rows),
+        n_samples=0 if shapes is None else _DRAWS,
+        n_data_points=n,
         scale="log",
-        warning=False,
-        good_k=None,
-        elpd_i=xr.DataArray(without, {"obs": np.arange(len(rows))}, "obs"),
+        warning=shapes is not None and bool(shapes.max() > _RELIABLE_SHAPE),
+        good_k=None if shapes is None else _RELIABLE_SHAPE,
+        elpd_i=by_row(without),
+        pareto_k=None if shapes is None else by_row(shapes),
     )
+
+
+def exact_loo(route: LinearPosterior, rows: Rows) -> Any:
+    return _loo_result(*leave_one_out(route, rows))
+
+
+def loo_by_blocks(route: FamilyDraws, rows: Rows) -> Any:
+    """PSIS, with no array of all the rows by all the draws. Weights that hardly vary need no smoothing."""
+    draws, rows = route.draws(_DRAWS, np.random.default_rng(0)), rows.coded_by(route.model.levels)
+    within, without, shapes = np.zeros((3, len(rows)))
+    for part in blocks(len(rows), _DRAWS):
+        logs = route.log_likelihood(rows.take(part), draws)
+        centre = logs.mean(axis=1)
+        ratios = np.exp(np.clip(logs - centre[:, None], -700, 700))
+        within[part], without[part] = centre + np.log(ratios.mean(axis=1)), centre - np.log((1 / ratios).mean(axis=1))
+        if len(uneven := np.flatnonzero(within[part] - without[part] > _EVEN_VARIANCE)):
+            log_weights, shapes[part.start + uneven] = smoothed_weights(logs[uneven])
+            without[part.start + uneven] = special.logsumexp(log_weights + logs[uneven], axis=1)
+            within[part.start + uneven] = special.logsumexp(logs[uneven], axis=1) - np.log(_DRAWS)
+    if (doubtful := np.flatnonzero(shapes > _RELIABLE_SHAPE)).size:
+        warnings.warn(
+            f"The leave-one-out score is not reliable in {locate(rows.labels, doubtful)}, on which the fit depends "
+            f"heavily: the Pareto shape of the weights is above {_RELIABLE_SHAPE}.",
+            stacklevel=3,
+        )
+    return _loo_result(within, without, shapes)
 
 
 def smoothed_weights(log_likelihood: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
@@ -75,6 +114,12 @@ def _log_evidences(posteriors: Mapping[str, "Posterior"]) -> dict[str, float]:
     return {name: fit.log_evidence for name, fit in having.items()} if len(kinds) == 1 else {}
 
 
+def _is_a_mass(family: Family, rows: Rows) -> np.ndarray:
+    """Whether each row's likelihood is a probability, as that of a count or of a censored reading is."""
+    is_mass = np.full(len(rows), family.is_discrete)
+    return is_mass if rows.limits is None else (rows.y <= rows.limits.lower) | (rows.y >= rows.limits.upper)
+
+
 def compare(posteriors: Mapping[str, "Posterior"], data: Any = None) -> pd.DataFrame:
     """Rank fits of the same rows by elpd = Σᵢ log p(yᵢ | the other rows).
 
@@ -98,10 +143,18 @@ def compare(posteriors: Mapping[str, "Posterior"], data: Any = None) -> pd.DataF
         or not all(hasattr(p, "_route") for p in posteriors.values())
     ):
         raise InputError(f"compare needs a dict of two or more posteriors by name, but got {brief(posteriors, 60)}.")
-    first, y = next(iter(posteriors)), None
+    first, y, masses = next(iter(posteriors)), None, {}
     for name, fit in posteriors.items():
-        own = fit._origin.dataset(data, "compare").rows.y
+        rows = fit._origin.dataset(data, "compare").rows
+        own, masses[name] = rows.y, _is_a_mass(fit.model.likelihood, rows)
         y = own if y is None else y
+        if len(own) == len(y) and (masses[name] != masses[first]).any():
+            where = locate(rows.labels, np.flatnonzero(masses[name] != masses[first]))
+            raise InputError(
+                f"Of {first!r} and {name!r}, one gives a probability and the other a density in {where}, so their "
+                "scores are not comparable. Compare families that are both for counts, or both for measurements with "
+                "the same censoring."
+            )
         if len(own) != len(y):
             raise InputError(f"{first!r} and {name!r} were fitted to different rows: {len(y):,} and {len(own):,}.")
         if not np.allclose(own, y, rtol=1e-12, atol=0):

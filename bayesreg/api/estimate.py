@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.api.prediction import Groups, prediction_table, rows_to_predict
+from bayesreg.api.prediction import Groups, Scale, is_on_the_links_scale, link_table, prediction_table, rows_to_predict
 from bayesreg.arguments import interval_ends
 from bayesreg.data.dataset import Basis, Model
 from bayesreg.data.rows import Rows
@@ -18,9 +18,9 @@ from bayesreg.direct.curve.determinacy import profile_intervals
 from bayesreg.direct.curve.finder import Finder
 from bayesreg.direct.curve.modes import CurveMode
 from bayesreg.direct.curve.survey import mirror_notes
+from bayesreg.direct.families.draws import predictions_at_a_mode, unseen_variances
 from bayesreg.direct.marginals import StudentT
-from bayesreg.direct.terms.groups import as_printed, printed_root
-from bayesreg.direct.terms.smooths import growth
+from bayesreg.direct.terms.groups import as_printed
 from bayesreg.errors import InputError
 from bayesreg.model.layout import CurveLayout
 from bayesreg.model.nonlinear import Nonlinear
@@ -66,17 +66,21 @@ class Estimate(Page):
     coef : Series
         The coefficients by name, followed by any group effects.
     sigma : float or None
-        For the MLE √(RSS/n), unless σ was given. None under `noise_sd`, or a formula for sigma.
+        For the normal MLE √(RSS/n), unless σ was given. None under `noise_sd`, under a formula for sigma, or in a
+        family that has none.
     rss : float
         Σ wᵢ(yᵢ − ŷᵢ)².
+    log_likelihood : float or None
+        Its value at the estimate, in any family but the uncensored normal.
     df : int
         The degrees of freedom of the residuals, n − p.
     residual_sd : float or None
         s = √(RSS/df). None where the noise changes or correlates.
     se : Series or None
-        For the MLE, s·√diag((XᵀX)⁻¹) with s² = RSS/(n − p), or with σ if that is known.
+        For the MLE, s·√diag((XᵀX)⁻¹) with s² = RSS/(n − p), or with σ if that is known. In other families, and
+        with censoring, it is from the observed information.
     scales : dict
-        Every sd, correlation and coefficient of log σ at the optimum.
+        Every sd, correlation and coefficient of log σ at the optimum, and a family's own nu, shape or precision.
     trace : Trace or None
         From a descent.
     minima : DataFrame
@@ -94,6 +98,7 @@ class Estimate(Page):
     trace: Trace | None = field(default=None)
     _last: Rows | None = None
     _profiler: Profiler | None = None
+    log_likelihood: float | None = None
 
     @cached_property
     def _names(self) -> pd.Index:
@@ -114,7 +119,14 @@ class Estimate(Page):
         given = as_printed(layout, {name: own for name, own in layout.theta.items() if isinstance(own, float)})
         found = given | dict(zip(layout.printed_theta_names, values[layout.theta_start :]))
         printed = {name: float(found[name]) for name in map(layout.printed_name, layout.theta)}
+        if self._is_at_a_limit:
+            printed[str(self.model.likelihood.parameter)] = math.inf
         return {name: value for name, value in printed.items() if name != "sigma" or self.model.sigma is not None}
+
+    @property
+    def _is_at_a_limit(self) -> bool:
+        """Whether the family's own parameter is infinite, which makes it another family."""
+        return self._modes[0].model.family.name != self.model.family
 
     @property
     def sigma(self) -> float | None:
@@ -138,7 +150,8 @@ class Estimate(Page):
         """The MLE's profile intervals: the values at which the others' best fit has RSS ≤ RSS₀ + (t·s)².
 
         For a linear model they are the t intervals. An end that the data do not set is infinite. With a known σ, z·σ
-        takes the place of t·s. Any shape of the noise is held at its estimate.
+        takes the place of t·s. Any shape of the noise is held at its estimate. For a linear model in another family, or
+        with censoring, they are Wald's intervals: the estimate ± z·se.
         """
         upper = interval_ends(prob)[1]
         if self._errors is None:
@@ -146,7 +159,8 @@ class Estimate(Page):
         if self._profiler:
             ends = self._profiler.intervals(prob)
         else:
-            t = special.stdtrit(self.df if self._modes[0].model.unknown_scales else math.inf, upper)
+            has_t = self._modes[0].model.unknown_scales and self.model.is_gaussian
+            t = special.stdtrit(self.df if has_t else math.inf, upper)
             ends = self.coef.to_numpy()[:, None] + np.outer(self._errors, [-t, t])
         return with_prob(pd.DataFrame(ends, self._names, ["lower", "upper"]), prob)
 
@@ -155,15 +169,18 @@ class Estimate(Page):
         rows = [[*mode.values[: len(self._names)], mode.rss] for mode in self._modes]
         return pd.DataFrame(rows, columns=[*self._names, "rss"])
 
+    def _predictor(self, rows: Rows) -> StudentT:
+        """Only new groups, and smooths past their knots, leave it uncertain."""
+        layout = self._modes[0].model
+        variances = unseen_variances(layout, rows, {name: np.array([own]) for name, own in self.scales.items()})
+        return StudentT(self._function(rows), np.zeros(len(rows)) if variances is None else np.sqrt(variances[0]))
+
     def _predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
-        mean, sd = self._function(rows), np.zeros(len(rows))
-        for grouping in self._modes[0].model.pooled:
-            if own := rows.groups.get(grouping.name):
-                spread = np.linalg.norm(own.Z @ printed_root(grouping, self.scales), axis=1)
-                sd = np.hypot(sd, np.where(own.labels.codes_among(grouping.levels) < 0, spread, 0))
-        for name, beyond in rows.smooths.items():
-            if beyond:
-                sd = np.hypot(sd, self.scales[name] * np.sqrt(growth(beyond)))
+        predictor = self._predictor(rows)
+        if not self.model.is_gaussian:
+            yield from predictions_at_a_mode(self._modes[0], rows, predictor, weights)
+            return
+        mean, sd = predictor.centre, predictor.scale
         layout, draw = self._modes[0].model, self._modes[0].values[None]
         carried, still_open = carried_over(layout, rows, draw, lambda last: self._function(last)[:, None])
         mean, noise = mean + carried[:, 0], (still_open * noise_sds(layout, rows, draw, weights, mean[:, None]))[:, 0]
@@ -177,10 +194,14 @@ class Estimate(Page):
         groups: Groups = True,
         weights: Any = None,
         noise_sd: Any = None,
+        trials: Any = None,
+        scale: Scale = None,
     ) -> pd.DataFrame:
-        """The columns of `Posterior.predict`, treating the estimate as certain: ŷ ± z·σ."""
-        layout = self._modes[0].model
-        rows, index = rows_to_predict(self.model, self._basis, layout, self._last, new, weights, noise_sd, groups)
+        """The columns of `Posterior.predict`, treating the estimate as certain. For the normal they are ŷ ± z·σ."""
+        layout, basis = self._modes[0].model, self._basis
+        rows, index = rows_to_predict(self.model, basis, layout, self._last, new, weights, noise_sd, groups, trials)
+        if is_on_the_links_scale(self.model, basis, scale):
+            return link_table(lambda own: [self._predictor(own)], rows, index, prob)
         return prediction_table(self._predictions, rows, index, prob)
 
     def page(self) -> tuple[str, list[str], list[list[str]], list[str]]:
@@ -193,10 +214,13 @@ class Estimate(Page):
             cells = [["", "estimate", "se", "95% lower", "95% upper"]]
             for name, *row in zip(self._names, self.coef, self.se, *self.intervals().to_numpy().T):
                 cells.append([name, *to_precision(row, row[1])])
-        notes = [
-            ", ".join([*(f"{name} = {value:.6g}" for name, value in self.scales.items()), f"RSS = {self.rss:.6g}"])
-        ]
-        if self.se is not None:
+        misfit = f"RSS = {self.rss:.6g}" if self.model.is_gaussian else f"log likelihood = {self.log_likelihood:.6g}"
+        notes = [", ".join([*(f"{name} = {value:.6g}" for name, value in self.scales.items()), misfit])]
+        if self._is_at_a_limit:
+            notes.append(
+                f"The data have no more spread than the {layout.family.name} family gives, so this is its fit."
+            )
+        if self.se is not None and self.model.is_gaussian:
             spread = "" if self.residual_sd is None else f"The residual sd is {self.residual_sd:.6g}, on "
             notes.append(f"{spread or 'The residuals have '}{self.df:,} degree{'s' * (self.df != 1)} of freedom.")
         notes += self._profiler.notes if self._profiler else []
@@ -211,8 +235,8 @@ class Estimate(Page):
             notes.append(f"This is the best of {len(self._modes)} distinct optima; see .minima.")
         used = rows_used(self.n, self.dropped, self.model.reason_for_dropping)
         title = f"{'MAP' if self.se is None else 'MLE'} of {self.model.title}: {used}"
-        lines = self.model.describe() if self.se is None else []
-        if lines and isinstance(self.model, Nonlinear) and isinstance(layout, CurveLayout):
+        lines = self.model.describe() if self.se is None else self.model.family_lines()
+        if self.se is None and isinstance(self.model, Nonlinear) and isinstance(layout, CurveLayout):
             lines = self.model.describe(layout.prior_lines(self.model))
         return (
             title,

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesreg.api.curve_problem import CurveProblem, SearchedProblem
 from bayesreg.api.estimate import Estimate, Profiler
+from bayesreg.api.generalised_problem import GeneralisedProblem
 from bayesreg.api.problem import LinearProblem, Problem
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit, curve_at
@@ -14,9 +15,12 @@ from bayesreg.direct.curve.determinacy import NoOptimum, exact_optimum, find_mod
 from bayesreg.direct.curve.determinacy import standard_errors as curve_standard_errors
 from bayesreg.direct.curve.lines import as_curve
 from bayesreg.direct.curve.modes import CurveMode, first_sigma, require_start, settle
+from bayesreg.direct.families.likelihood import Likelihood
+from bayesreg.direct.generalised.estimates import squared_error
 from bayesreg.direct.linear.modes import fitted_values, standard_errors
 from bayesreg.direct.linear.posterior import linear_values
-from bayesreg.direct.losses import curve_objective, linear_objective
+from bayesreg.direct.losses import curve_objective, generalised_objective, linear_objective
+from bayesreg.direct.terms.noise import with_sigma
 from bayesreg.errors import InputError, brief
 from bayesreg.model.layout import LinearLayout
 from bayesreg.optimise.descent import minimise
@@ -73,6 +77,37 @@ def _linear_estimate(problem: LinearProblem, priors: bool, via: Any, max_steps: 
         trace,
         problem.origin.last,
     )
+
+
+@np.errstate(all="ignore")
+def _generalised_estimate(problem: GeneralisedProblem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
+    optimum, rows, trace = problem.optimum(priors), problem.dataset.rows, None
+    modes, best = optimum.modes, optimum.modes[0]
+    if via == "pymc":
+        modes = [_by_pymc(problem, priors)]
+    elif via is not None:
+        names = list(best.model.names)
+        trace = minimise(generalised_objective(optimum.local, rows), optimum.descent_start, via, max_steps, names)
+        modes = [best._replace(values=np.append(trace.x, best.values[len(names) :]))]
+    likelihood, predictor = Likelihood(best.model, rows), _linear_values(modes[0], rows)
+    modes[0] = modes[0]._replace(rss=squared_error(likelihood, predictor))
+    return Estimate(
+        problem.model,
+        len(rows),
+        rows.dropped,
+        problem.dataset.basis,
+        problem.dataset.notes,
+        modes,
+        partial(_linear_values, modes[0]),
+        None if priors else optimum.standard_errors,
+        trace,
+        log_likelihood=_log_likelihood(modes[0], likelihood, predictor),
+    )
+
+
+def _log_likelihood(mode: Mode, likelihood: Likelihood, predictor: np.ndarray) -> float:
+    noise = with_sigma(mode.model, mode.model.printed_theta(mode.values[None]))
+    return float(np.ravel(likelihood.total(predictor[None], noise))[0])
 
 
 def _by_descent(fit: CurveFit, via: Method, max_steps: int | None) -> tuple[CurveMode, Trace]:
@@ -134,6 +169,8 @@ def _curve_estimate(problem: SearchedProblem, priors: bool, via: Any, max_steps:
 def estimate(problem: Problem, priors: bool, via: Any, max_steps: int | None) -> Estimate:
     if isinstance(problem, SearchedProblem):
         return _curve_estimate(problem, priors, via, max_steps)
+    if isinstance(problem, GeneralisedProblem):
+        return _generalised_estimate(problem, priors, via, max_steps)
     assert isinstance(problem, LinearProblem)
     return _linear_estimate(problem, priors, via, max_steps)
 

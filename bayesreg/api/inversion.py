@@ -68,6 +68,11 @@ class Band:
 
 def band_to_invert(origin: Origin, route: Route, x: str | None, at: Mapping[str, Any], **options: Any) -> Band:
     predictors = origin.basis.predictors
+    if origin.model.likelihood.is_discrete:
+        raise InputError(
+            f"invert reads x off a measurement, and the {origin.model.family} family has whole numbers. For the x at "
+            'which the mean reaches a value, use derive, as in derive("-Intercept/x") for a chance of one half.'
+        )
     require_among(filter(None, [x]), predictors, "predictor")
     free = [name for name in predictors if name not in at]
     if len(free) != 1 or x not in (None, free[0]):

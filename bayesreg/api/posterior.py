@@ -10,14 +10,23 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.api import inversion, saving
-from bayesreg.api.comparison import exact_loo, psis_loo
+from bayesreg.api.comparison import exact_loo, loo_by_blocks, psis_loo
 from bayesreg.api.derived import SUMMARY_COLUMNS, derive
 from bayesreg.api.origin import Origin
-from bayesreg.api.prediction import Groups, given_noise, prediction_table, rows_to_predict
+from bayesreg.api.prediction import (
+    Groups,
+    Scale,
+    given_noise,
+    is_on_the_links_scale,
+    link_table,
+    prediction_table,
+    rows_to_predict,
+)
 from bayesreg.arguments import count, interval_ends, seed_or_none
 from bayesreg.data.dataset import Model
 from bayesreg.data.new_rows import new_frame
 from bayesreg.data.sources import is_frame
+from bayesreg.direct.families.draws import FamilyDraws
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.linear.propriety import require_proper
 from bayesreg.direct.prior_draws import prior_draws
@@ -127,6 +136,8 @@ class Posterior(Page):
         groups: Groups = True,
         weights: Any = None,
         noise_sd: Any = None,
+        trials: Any = None,
+        scale: Scale = None,
     ) -> pd.DataFrame:
         """Both bands at each row of `new`, on the scale of the formula's left side.
 
@@ -139,17 +150,25 @@ class Posterior(Page):
         groups : bool, or the names of some grouping factors
             The factors whose effects to include. The rest are at zero, as for a typical group, and `new` need not have
             their columns. A level that the fit has not seen is a new group, whose effects widen both bands.
-        weights, noise_sd : number, array, column name or expression, optional
+        weights, noise_sd, trials : number, array, column name or expression, optional
             By default the model's, if `new` has the columns. Without them, such a model gives no `obs_` columns.
+        scale : "response" or "link", optional
+            Under a link, the mean is by default that of y, or for a binomial the probability. "link" gives the linear
+            predictor, and no `obs_` columns.
 
         Returns
         -------
         DataFrame
             `mean`; `mean_sd`, `mean_lower` and `mean_upper` for the regression function, whose variance is
-            xᵀΣx; `obs_sd`, `obs_lower` and `obs_upper` for a new observation, which adds σ².
+            xᵀΣx; `obs_sd`, `obs_lower` and `obs_upper` for a new observation, which adds σ². The ends for a count
+            are whole numbers. Under censoring, the observation is the underlying value, even beyond a limit.
         """
         origin, layout = self._origin, self._route.model
-        rows, index = rows_to_predict(self.model, origin.basis, layout, origin.last, new, weights, noise_sd, groups)
+        rows, index = rows_to_predict(
+            self.model, origin.basis, layout, origin.last, new, weights, noise_sd, groups, trials
+        )
+        if is_on_the_links_scale(self.model, origin.basis, scale):
+            return link_table(self._route.predictors, rows, index, prob)
         table = prediction_table(self._route.predictions, rows, index, prob)
         if self._heavy_tailed:
             return _masked(table, prediction_table(self._heavy_tailed._route.predictions, rows, index, prob))
@@ -251,6 +270,8 @@ class Posterior(Page):
             if isinstance(route.solver.products, FromTable):
                 route = LinearPosterior(Solver(self._origin.summary, route.model, rows=rows))
             return exact_loo(route, rows)
+        if isinstance(self._route, FamilyDraws):
+            return loo_by_blocks(self._route, rows)
         tree = self.to_arviz(seed=0, data=data)
         if "log_likelihood" not in tree.children:
             raise InputError(f"PSIS needs an array of draws by {len(rows):,} rows, which is too large. Use br.fit.")
@@ -265,7 +286,8 @@ class Posterior(Page):
         """
         if not isinstance(self._route, LinearPosterior):
             raise InputError(
-                f"update is exact only for br.fit of a linear model, and this is {self.method}. Fit all the rows."
+                f"update is exact only for br.fit of a linear model in the normal family, and this is {self.method}. "
+                "Fit all the rows."
             )
         if is_frame(more) and getattr(more, "shape", [1])[0] == 0:
             return self

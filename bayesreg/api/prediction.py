@@ -1,7 +1,8 @@
 """The table of predictions, for estimates and posteriors alike."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from bayesreg.data.new_rows import new_rows
 from bayesreg.data.rows import Rows
 from bayesreg.data.series import following
 from bayesreg.errors import InputError, brief, require_among
+from bayesreg.model.families import IDENTITY
 from bayesreg.model.layout import Layout
 from bayesreg.results.route import Marginals
 from bayesreg.results.tables import with_prob
@@ -23,6 +25,7 @@ type Predictions = Callable[[Rows, np.ndarray | None], Iterable[tuple[Marginals,
 # All grouping factors, none, or some by name.
 type Groups = bool | str | Sequence[str]
 
+type Scale = Literal["response", "link"] | None
 COLUMNS = pd.Index(["mean", "mean_sd", "mean_lower", "mean_upper", "obs_sd", "obs_lower", "obs_upper"])
 
 
@@ -89,6 +92,23 @@ def rows_to_predict(
         assert isinstance(basis, FormulaBasis) and basis.series
         rows = following(rows, last, layout.serial.step, ":".join(basis.series[1:]))
     return rows, index
+
+
+def is_on_the_links_scale(model: Model, basis: Basis, scale: object) -> bool:
+    if scale not in (None, "response", "link"):
+        raise InputError(f'scale must be "response" or "link", but got {brief(scale)}.')
+    if scale == "response" and isinstance(basis, FormulaBasis) and basis.formula.response.node.op in ("log", "sqrt"):
+        raise InputError(f"Predictions are of {basis.response} itself. Leave scale out, and transform their intervals.")
+    return scale == "link" and model.link != IDENTITY
+
+
+def link_table(
+    predictors: Callable[[Rows], Iterable[Marginals]], rows: Rows, index: pd.Index, prob: float
+) -> pd.DataFrame:
+    """An observation has no value on the link's scale, so only the mean has a band."""
+    return prediction_table(
+        lambda own, _: ((part, None) for part in predictors(own)), replace(rows, weights=None), index, prob
+    )
 
 
 def prediction_table(predictions: Predictions, rows: Rows, index: pd.Index, prob: float) -> pd.DataFrame:

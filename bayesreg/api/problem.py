@@ -195,3 +195,12 @@ def general_twin_mode(problem: Problem, priors: bool) -> Mode:
         model = problem.model.likelihood_only(problem.dataset.basis.noise_columns)
         description = description._replace(model=model, variables=variables(layout), chosen={})
     return general_mode(description, layout)
+
+
+def require_finite(mode: Mode, layout: Layout) -> Mode:
+    """Refuse an optimum that lies in the limit of the layout's family."""
+    if mode.model.family is not layout.family:
+        raise InputError(
+            f"The best {layout.family.parameter} is infinite, which no optimiser can reach. Leave via out."
+        )
+    return mode

@@ -18,6 +18,7 @@ from bayesreg.data.new_rows import new_rows
 from bayesreg.data.transforms import Moments
 from bayesreg.direct.curve.laplace import Laplace
 from bayesreg.direct.curve.weighted import WeightedDraws
+from bayesreg.direct.families.draws import FamilyDraws
 from bayesreg.direct.linear.posterior import LinearPosterior
 from bayesreg.direct.solvers.form import Refined
 from bayesreg.direct.solvers.group_summary import Cells, GroupSummary
@@ -26,6 +27,7 @@ from bayesreg.direct.solvers.solver import Solver
 from bayesreg.direct.solvers.summary import Summary
 from bayesreg.errors import ConvergenceError, InputError
 from bayesreg.model.groups import GroupDesign
+from bayesreg.model.layout import ScaledPrior
 from bayesreg.model.linear import Linear
 from bayesreg.model.nonlinear import Nonlinear
 from bayesreg.model.resolution import ColumnUnits, NoiseUnits, TimeUnits, Units
@@ -109,6 +111,7 @@ def _units_from_json(content: dict[str, Any], designs: Sequence[GroupDesign]) ->
         time and TimeUnits(**time),
         content.get("response_size", math.nan),
         {name: models.prior_from_json(own) for name, own in content.get("weak_priors", {}).items()},
+        ScaledPrior(**own) if (own := content.get("scaled_prior")) else None,
     )
 
 
@@ -158,7 +161,8 @@ def _route_from_json(content: dict[str, Any], origin: Origin) -> Route:
             return route
         case "importance":
             require_shapes(values=(content["values"], (*content["weights"].shape, n_parameters)))
-            return WeightedDraws(model, *(content[key] for key in _OF_WEIGHTED_DRAWS))
+            kind = WeightedDraws if model.is_gaussian else FamilyDraws
+            return kind(model, *(content[key] for key in _OF_WEIGHTED_DRAWS))
     values, statistics = content["values"], content["statistics"]
     require_shapes(values=(values, (*values.shape[:2], n_parameters)))
     require_shapes(**{name: (array, values.shape[:2]) for name, array in statistics.items()})
@@ -183,11 +187,22 @@ def _require_consistent(origin: Origin) -> None:
     text = basis.text if isinstance(basis, FormulaBasis) else None
     if text != (model.formula if isinstance(model, Linear) else model.expression):
         raise ValueError("its model and its basis have different formulas")
+    if isinstance(model, Linear) and not model.likelihood.has_sigma:
+        size, prior = len(basis.columns) + (model.intercept is not False), origin.units.scaled_prior
+        if prior is None or prior.columns.tolist() != list(range(size)):
+            raise ValueError("its default priors do not suit its columns")
+        require_shapes(loads=(prior.loads, (size, size)), mean=(prior.mean, (size,)), sd=(prior.sd, (size,)))
     if isinstance(basis, FormulaBasis):
         if (basis.noise and basis.noise[0]) != (model.row_noise and model.row_noise[0]):
             raise ValueError("its model and its basis disagree on the weights")
         if basis.noise and not basis.noise_is_expression and basis.kinds[basis.noise[1]] == TEXT:
             raise ValueError("its weights are said to be text")
+        if (basis.family, basis.trials, tuple(basis.censored or ())) != (
+            model.family,
+            model.trials,
+            model.censored or (),
+        ):
+            raise ValueError("its model and its basis disagree on the family")
         _require_same_noise(model, basis, origin.units)
         if isinstance(model, Nonlinear) and set(model.inputs) - set(basis.columns):
             raise ValueError("its curve has a name that is not a parameter, a constant or an input")
@@ -205,6 +220,7 @@ def write_fit(path: str | os.PathLike[str], origin: Origin, route: Route) -> Non
         "time_units": origin.units.time and origin.units.time._asdict(),
         "response_size": origin.units.response_size,
         "weak_priors": {name: models.prior_to_json(own) for name, own in origin.units.weak_priors.items()},
+        "scaled_prior": origin.units.scaled_prior and origin.units.scaled_prior._asdict(),
         "notes": origin.notes,
         "ranges": origin.ranges(),
         "last_rows": None if origin.last is None else last_rows_to_json(origin.last),

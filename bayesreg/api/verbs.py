@@ -36,14 +36,16 @@ def mle(
 ) -> Estimate:
     """The maximum likelihood estimate: φ = (XᵀX)⁻¹Xᵀy and σ² = RSS/n, or the least-squares curve.
 
-    It ignores the priors, apart from their bounds, so group effects are fixed effects.
+    It ignores the priors, apart from their bounds, so group effects are fixed effects. In another family, or with
+    censoring, it repeats that formula with working weights until it reaches the likelihood's peak.
 
     Parameters
     ----------
     model : Linear or Nonlinear
     data : frame, dict, (X, y), path, iterable of frames or Dask frame
     via : None, "pymc" or a descent method
-        The best direct route, the optimised PyMC model, or a descent on ½RSS.
+        The best direct route, the optimised PyMC model, or a descent on ½RSS. In another family a descent is on minus
+        the log likelihood, with the noise's parameters held at their estimates.
     starts : int, optional
         For a non-linear model. By default it searches the data's own scales for the best fit, unless the fit from the
         model's start explains most of y and leaves residuals like noise. With 1 it stays near that start, as a descent

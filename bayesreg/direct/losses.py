@@ -1,4 +1,4 @@
-"""Each model's loss, ½RSS plus the prior's penalty, on its parameters as named, for a descent."""
+"""Each model's loss on its parameters as named, for a descent: ½RSS or minus the log likelihood, plus a penalty."""
 
 import math
 from collections.abc import Callable
@@ -7,12 +7,23 @@ import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit
+from bayesreg.direct.families.likelihood import Likelihood
+from bayesreg.direct.generalised.design import coefficient_priors
+from bayesreg.direct.generalised.newton import Local
+from bayesreg.direct.linear.posterior import linear_values
 from bayesreg.direct.solvers.components import Components
 from bayesreg.direct.solvers.summary import Summary
+from bayesreg.direct.terms.noise import NoiseValues
 from bayesreg.errors import InputError
 from bayesreg.model.layout import Layout
 from bayesreg.optimise.objective import Objective
 from bayesreg.results.route import Mode
+
+# From rows and parameters to the predictor, and its Jacobian with a row for each parameter.
+type Tangent = Callable[[Rows, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# From parameters to the priors' residuals, half of whose squares add up to the penalty, and their Jacobian.
+type Penalty = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+type Bounds = tuple[np.ndarray, np.ndarray] | None
 
 
 def _noise_sd(n: int, sigma: float | None, size: float) -> Callable[[float], float]:
@@ -27,6 +38,11 @@ def _compressed(summary: Summary, lead: int) -> np.ndarray:
     return rows[:, 1 - lead :]
 
 
+def _require_no_groups(model: Layout) -> None:
+    if model.groupings:
+        raise InputError("A descent cannot fit a grouped term such as (1|g). Leave via out, or write C(g).")
+
+
 def _require_plain_noise(model: Layout) -> None:
     if model.has_noise_shape:
         raise InputError("A descent cannot fit noise that changes or correlates. Leave via out, or give weights.")
@@ -35,8 +51,7 @@ def _require_plain_noise(model: Layout) -> None:
 def linear_objective(given: Components, rows: Rows, mode: Mode) -> Objective:
     """The scales, and so each λ, are held where `given` has them."""
     form, n = given.form, len(rows)
-    if form.model.groupings:
-        raise InputError("A descent cannot fit a grouped term such as (1|g). Leave via out, or write C(g).")
+    _require_no_groups(form.model)
     _require_plain_noise(form.model)
     data, penalty = _compressed(form.summary, form.first_slope), np.zeros((0, len(form.baseline.coef) + 1))
     for block in form.blocks:
@@ -61,6 +76,46 @@ def linear_objective(given: Components, rows: Rows, mode: Mode) -> Objective:
         return float(np.sum((design @ coef - target) ** 2) / 2)
 
     return Objective(loss, gradient, n, lambda _: design, _noise_sd(n, mode.sigma, float(np.linalg.norm(target))))
+
+
+def family_objective(
+    model: Layout, rows: Rows, noise: NoiseValues, tangent: Tangent, penalty: Penalty, bounds: Bounds = None
+) -> Objective:
+    """Minus the log likelihood, plus the `penalty`. The noise's parameters are held at the values in `noise`."""
+    whole = Likelihood(model, rows)
+
+    def loss(x: np.ndarray) -> float:
+        residuals = penalty(x)[0]
+        total = residuals @ residuals / 2 - whole.total(tangent(rows, x)[0], noise)
+        return math.inf if np.isnan(total) else float(total)
+
+    def gradient(x: np.ndarray, batch: np.ndarray | None) -> np.ndarray:
+        own = whole if batch is None else Likelihood(model, rows.take(batch))
+        (predictor, jacobian), (residuals, slopes) = tangent(own.rows, x), penalty(x)
+        return slopes @ residuals * (len(own.rows) / len(rows)) - jacobian @ own.working(predictor, noise).slopes
+
+    def curvature_root(x: np.ndarray) -> np.ndarray:
+        predictor, jacobian = tangent(rows, x)
+        return np.hstack([jacobian * np.sqrt(whole.scoring_weights(predictor, noise)), penalty(x)[1]]).T
+
+    return Objective(loss, gradient, len(rows), curvature_root, lambda _: 1.0, bounds)
+
+
+def generalised_objective(mode: Local, rows: Rows) -> Objective:
+    """Of a linear model, with θ held where the `mode` has it."""
+    model, first = mode.joint.design.model, int(mode.joint.design.model.intercept)
+    _require_no_groups(model)
+    sets = [
+        np.column_stack([own.rows, own.targets]) / np.exp(own.log_sd(mode.theta)) for own in coefficient_priors(model)
+    ]
+    priors = np.vstack([np.empty((0, len(model.names) + 1)), *sets])
+
+    def tangent(own: Rows, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return linear_values(model, own, coef[None])[0], np.vstack([np.ones((first, len(own))), own.X.T])
+
+    return family_objective(
+        model, rows, mode.noise, tangent, lambda coef: (priors[:, :-1] @ coef - priors[:, -1], priors[:, :-1].T)
+    )
 
 
 def curve_objective(fit: CurveFit, sigma: float) -> Objective:

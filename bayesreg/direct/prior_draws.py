@@ -53,13 +53,17 @@ def _linear_draws(model: LinearLayout, chosen: Mapping[str, float], n: int, rng:
                 name: np.vecdot(root[:, i], root[:, j]) for name, (j, i) in zip(own.pairs, correlations.pairs_of(size))
             }
     unknown |= _noise_shape(model, n, rng)
-    theta, coef = theta_at(model.conditioned(chosen), unknown), np.empty((n, len(model.names)))
+    theta, coef = theta_at(model.conditioned(chosen), unknown), np.zeros((n, len(model.names)))
     printed = {name: np.broadcast_to(own, n) for name, own in groups.theta_values(model, theta, printed=True).items()}
     for block in model.blocks:
         white = rng.standard_normal((n, len(block.columns)))
         factor = (printed[block.scale] if block.scale else np.ones(n)) * (printed["sigma"] if block.relative else 1)
         coloured = white * block.sd if block.cov is None else white @ np.linalg.cholesky(block.cov).T
         coef[:, block.columns] = block.mean + factor[:, None] * coloured
+    if scaled := model.scaled_prior:
+        # Its loads involve the other coefficients too, so it is drawn given those.
+        centred = scaled.mean + scaled.sd * rng.standard_normal((n, len(scaled.columns))) - coef @ scaled.loads.T
+        coef[:, scaled.columns] = np.linalg.solve(scaled.loads[:, scaled.columns], centred.T).T
     effects = [groups.prior_effects(grouping, theta, n, rng).reshape(n, -1) for grouping in model.groupings]
     return np.column_stack([coef, *effects, *(printed[name] for name in model.printed_theta_names)])
 

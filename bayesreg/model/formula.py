@@ -372,8 +372,22 @@ class _RightSide:
         return inner
 
 
+def _require_no_trials_in(left_side: str) -> None:
+    """R, brms and Bambi write a binomial's trials on the left side."""
+    if match := re.fullmatch(r"cbind\(([^,]+),([^,]+)\)", text := left_side.strip()):
+        successes, trials = match[1].strip(), f"{match[1].strip()} + ({match[2].strip()})"
+    elif match := re.fullmatch(r"(?:p|prop|proportion)\(([^,]+),([^,]+)\)|([^|]+)\|\s*trials\((.+)\)", text):
+        successes, trials = (part.strip() for part in match.groups() if part)
+    else:
+        return
+    raise InputError(
+        f'For successes out of a total, write "{successes} ~ …" with family="binomial", trials="{trials}".'
+    )
+
+
 def parse_response(text: str) -> Factor:
     """The left side of a formula or of a non-linear model."""
+    _require_no_trials_in(text)
     tokens = list(_tokens(text))
     if len(tokens) != 1 or not isinstance(tokens[0], Factor) or not expression.names_in(tokens[0].node):
         raise InputError(

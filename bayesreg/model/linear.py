@@ -169,6 +169,7 @@ class Linear(NoiseModel):
         noise_sd: Any = None,
         missing: str = "raise",
     ) -> None:
+        parsed = None if formula is None else _parsed(check_length(formula, "formula"))
         self._set_family(family, link, trials, censored)
         if isinstance(priors, str) and priors == EVIDENCE:
             if sigma is DEFAULT_SIGMA and noise_sd is None and self.is_gaussian:
@@ -180,7 +181,6 @@ class Linear(NoiseModel):
             intercept = _given_once(named, INTERCEPT, intercept, True)
             priors = NamedPriors(named) or None
         self._set_noise(sigma, correlation, weights, noise_sd, missing)
-        parsed = None if formula is None else _parsed(check_length(formula, "formula"))
         if formula is None and (correlation or self.sigma_formula):
             raise InputError('Without a formula there are no named columns for the noise. Give one, such as "y ~ x".')
         if parsed:

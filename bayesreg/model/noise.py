@@ -375,9 +375,10 @@ class NoiseModel:
 
     @property
     def reason_for_dropping(self) -> str:
-        if self.weights is None:
+        if self.weights is None and self.trials is None:
             return "missing values"
-        return "missing values or a weight of zero" if self.missing == "drop" else "a weight of zero"
+        empty = "a weight of zero" if self.trials is None else "no trials"
+        return f"missing values or {empty}" if self.missing == "drop" else empty
 
     def without_row_values(self) -> Self:
         """The same model with its array of weights or sds emptied, once that no longer covers the rows."""
@@ -401,7 +402,7 @@ class NoiseModel:
         if self.correlation and self._named(RHO) is None:
             yield scale_line(RHO, self.rho_setting)
 
-    def _family_lines(self) -> list[str]:
+    def family_lines(self) -> list[str]:
         lines = []
         if self.likelihood is not NORMAL:
             trials = "" if self.trials is None else f", out of {self.trials!r} trials"
@@ -422,7 +423,7 @@ class NoiseModel:
             )
         elif self.sigma is not None:
             lines.append(scale_line("sigma", self.sigma))
-        lines += self._family_lines()
+        lines += self.family_lines()
         if self.correlation:
             lines.append(f"errors follow {self.correlation!r}")
         if self.row_noise:

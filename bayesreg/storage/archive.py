@@ -14,7 +14,7 @@ from bayesreg.errors import InputError
 from bayesreg.storage.atomic import replacing
 
 FORMAT = "bayesreg posterior"
-VERSION = 3
+VERSION = 4
 _INDEX = "posterior.json"
 
 

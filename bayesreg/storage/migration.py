@@ -44,8 +44,13 @@ def _from_2(old: dict[str, Any]) -> dict[str, Any]:
     return old | {"version": 3, "route": route}
 
 
+def _from_3(old: dict[str, Any]) -> dict[str, Any]:
+    """Every model was normal and uncensored, which is what absent keys mean."""
+    return old | {"version": 4}
+
+
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
-    for version, migrate in enumerate((_from_1, _from_2), 1):
+    for version, migrate in enumerate((_from_1, _from_2, _from_3), 1):
         if content["version"] == version:
             content = migrate(content)
     return content

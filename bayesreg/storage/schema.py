@@ -69,6 +69,11 @@ class SavedFormulaBasis(TypedDict):
     sigma_formula: NotRequired[str | None]
     series: NotRequired[list[str] | None]
     per: NotRequired[list[str]]
+    family: NotRequired[str]
+    trials: NotRequired[int | str | None]
+    censored: NotRequired[tuple[float | str | None, float | str | None] | None]
+    outcomes: NotRequired[list[Level] | None]
+    trials_is_expression: NotRequired[bool]
 
 
 class SavedArrayBasis(TypedDict):
@@ -152,6 +157,13 @@ class SavedNuts(TypedDict):
     diagnostics: tuple[float, str, float, str, int]
 
 
+class SavedScaledPrior(TypedDict):
+    columns: np.ndarray
+    loads: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+
+
 class SavedFit(TypedDict):
     model: dict[str, Any]
     basis: dict[str, Any]
@@ -162,6 +174,7 @@ class SavedFit(TypedDict):
     time_units: NotRequired[SavedTimeUnits | None]
     response_size: NotRequired[float]
     weak_priors: NotRequired[dict[str, dict[str, Any]]]
+    scaled_prior: NotRequired[SavedScaledPrior | None]
     notes: NotRequired[list[str]]
     ranges: NotRequired[dict[str, tuple[float, float]]]
     last_rows: NotRequired[SavedLastRows | None]

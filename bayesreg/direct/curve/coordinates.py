@@ -11,10 +11,10 @@ import numpy as np
 from scipy import special
 
 from bayesreg.direct.curve.modes import CurveMode
-from bayesreg.direct.curve.noise import NoiseValues, scale_of
 from bayesreg.direct.curve.survey import Basin
 from bayesreg.direct.integrators.sobol import sobol_points
 from bayesreg.direct.solvers.kernels import solve_lower, solve_transposed
+from bayesreg.direct.terms.noise import NoiseValues, scale_of
 from bayesreg.model.priors import Normal
 from bayesreg.results.route import blocks
 

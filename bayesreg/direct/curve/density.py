@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from bayesreg.data.rows import Rows
-from bayesreg.direct.curve.noise import Noise, NoiseValues
+from bayesreg.direct.curve.noise import Noise
 from bayesreg.direct.curve.tape import Curve, tape_for
 from bayesreg.direct.priors import density
-from bayesreg.direct.terms.noise import with_sigma
+from bayesreg.direct.terms.noise import NoiseValues, with_sigma
 from bayesreg.model import priors
 from bayesreg.model.layout import CurveLayout
 from bayesreg.optimise.batch import Separable

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.curve.noise import scale_of
+from bayesreg.direct.terms.noise import scale_of
 from bayesreg.errors import ConvergenceError, InputError, locate
 from bayesreg.optimise.batch import Points, descend_together
 from bayesreg.optimise.least_squares import Solution, inverse_gram_root, levenberg_marquardt, solve

@@ -4,7 +4,7 @@ Values of the noise go by name, as their priors see them. At many points, each i
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,23 +18,10 @@ from bayesreg.direct.integrators.lattice import highest_node
 from bayesreg.direct.integrators.peak import climb, climb_from_each
 from bayesreg.direct.priors import scale_density
 from bayesreg.direct.terms import noise as shape
+from bayesreg.direct.terms.noise import NoiseValues, relative_sds, scale_of
 from bayesreg.direct.theta import Values
 from bayesreg.model.layout import Layout
 from bayesreg.model.noise import CV, RHO
-
-type NoiseValues = Mapping[str, Values]
-
-
-def scale_of(model: Layout, values: NoiseValues) -> Values:
-    """The sd of a whitened error."""
-    return 1.0 if model.is_proportional else values["sigma"]
-
-
-def relative_sds(model: Layout, values: NoiseValues, rows: Rows, fitted: np.ndarray) -> np.ndarray | None:
-    """Each row's sd over that scale, before any weight, with the rows on a new last axis. None if they are all 1."""
-    if model.is_proportional:
-        return np.sqrt(np.expand_dims(values["sigma"], -1) ** 2 + (np.expand_dims(values[CV], -1) * fitted) ** 2)
-    return np.exp(shape.log_relative_sds(model, values, rows)) if model.noise_formula else None
 
 
 class Whitening(NamedTuple):

@@ -8,7 +8,7 @@ from scipy import special
 
 from bayesreg.direct.curve.coordinates import Coordinates
 from bayesreg.direct.curve.survey import Basin, Survey
-from bayesreg.direct.curve.weighted import WeightedDraws
+from bayesreg.direct.curve.weighted import WeightedDraws, held_as_draws
 from bayesreg.direct.integrators.importance import PROMISED_ERROR
 from bayesreg.direct.integrators.peak import Peak, climb
 from bayesreg.direct.integrators.repeats import Checked, integrate_checked
@@ -83,10 +83,6 @@ def by_weights(survey: Survey, printed: Layout) -> WeightedDraws:
         )
     weights = np.concatenate([share * piece.weights for share, piece in zip(shares, pieces)])
     values, used = np.concatenate([piece.values for piece in pieces]), weights > _LEAST_WEIGHT
-    notes = [
-        *shares_note(model, [basin.region for basin in basins], shares),
-        f"The posterior is held as {used.sum():,} weighted draws, which leaves an error of up to {error:.2g} sd in a "
-        "mean.",
-    ]
+    notes = [*shares_note(model, [basin.region for basin in basins], shares), held_as_draws(weights[used], error)]
     weights = weights[used] / weights[used].sum()
     return WeightedDraws(printed, values[used], weights, float(special.logsumexp(logs)), df, error, notes)

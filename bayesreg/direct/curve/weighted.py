@@ -9,14 +9,18 @@ import numpy as np
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import curve_at
 from bayesreg.direct.curve.lines import as_curve
-from bayesreg.direct.curve.noise import NoiseValues, relative_sds, scale_of
 from bayesreg.direct.integrators.points import resampled
 from bayesreg.direct.marginals import NormalMixture, WeightedMarginals
-from bayesreg.direct.terms.noise import carried, with_sigma
+from bayesreg.direct.terms.noise import NoiseValues, carried, relative_sds, scale_of, with_sigma
 from bayesreg.errors import InputError
 from bayesreg.model.layout import CurveLayout, Layout
 from bayesreg.model.noise import RHO
 from bayesreg.results.route import Marginals, Route, blocks, mask_covariance
+
+
+def held_as_draws(weights: np.ndarray, error: float) -> str:
+    count = f"{len(weights):,} weighted draws"
+    return f"The posterior is held as {count}, which leaves an error of up to {error:.2g} sd in a mean."
 
 
 class CurveRoute(Route):
@@ -50,10 +54,15 @@ class WeightedDraws(CurveRoute):
     ) -> None:
         self.model, self.values, self.weights = model, values, weights
         self.log_normaliser, self.df, self.error, self.notes = log_normaliser, df, error, notes
-        self.orders = np.array([math.inf if prior.proper else df for prior in self.curve_model.priors])
+
+    @cached_property
+    def orders(self) -> np.ndarray:
+        """For each parameter but θ's, the order below which it has moments."""
+        return np.array([math.inf if prior.proper else self.df for prior in self.curve_model.priors])
 
     def parameters(self, with_effects: bool = True) -> Iterator[Marginals]:
-        yield WeightedMarginals(self.values.T[: len(self.orders)], self.weights, self.orders)
+        for part in blocks(len(self.orders if with_effects else self.model.names), len(self.weights), 1 << 21):
+            yield WeightedMarginals(np.ascontiguousarray(self.values.T[part]), self.weights, self.orders[part])
         for name, values in zip(self.model.printed_theta_names, self.values.T[len(self.orders) :]):
             yield WeightedMarginals(values[None], self.weights, self.df if name == "sigma" else math.inf)
 
@@ -67,9 +76,8 @@ class WeightedDraws(CurveRoute):
         sds = np.expand_dims(scale_of(self.model, self._noise), -1) * (np.ones(len(rows)) if sds is None else sds)
         return sds if weights is None else sds / np.sqrt(weights)
 
-    def _defined_values(self, rows: Rows) -> np.ndarray:
-        """With a row for each draw. A negligible few that leave the curve undefined are given its median."""
-        values = self.function_draws(rows, self.values)
+    def _defined(self, rows: Rows, values: np.ndarray) -> np.ndarray:
+        """`values` has a row for each draw. A negligible few that leave the curve undefined are given its median."""
         if (undefined := ~np.isfinite(values)).any():
             if (shares := self.weights @ undefined).max() > 1e-3:
                 raise InputError(
@@ -82,11 +90,11 @@ class WeightedDraws(CurveRoute):
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
         for part in blocks(len(rows), len(self.weights)):
             piece, own = rows.take(part), None if weights is None else weights[part]
-            fitted = self._defined_values(piece)
+            fitted = self._defined(piece, self.function_draws(piece, self.values))
             variances = self._sds(piece, fitted, own) ** 2
             if piece.preceding:
                 last, (share, fresh) = piece.preceding.rows, carried(self._noise[RHO], piece.preceding.steps)
-                at_last = self._defined_values(last)
+                at_last = self._defined(last, self.function_draws(last, self.values))
                 pull = (
                     share
                     * self._sds(piece, fitted, piece.weights_or(last.weights))
@@ -102,12 +110,17 @@ class WeightedDraws(CurveRoute):
         values = offsets[:, None] + weights @ self.values.T[: len(self.orders)]
         yield WeightedMarginals(values, self.weights, np.where(weights != 0, self.orders, math.inf).min(axis=1))
 
+    def _coefficients(self) -> WeightedMarginals:
+        size = len(self.model.names)
+        return WeightedMarginals(self.values.T[:size], self.weights, self.orders[:size])
+
     def coef_mean(self) -> np.ndarray:
-        return next(self.parameters()).moments()[0]
+        return self._coefficients().moments()[0]
 
     def coef_cov(self) -> np.ndarray:
-        cov = np.atleast_2d(np.cov(self.values.T[: len(self.orders)], aweights=self.weights, bias=True))
-        return mask_covariance(cov, next(self.parameters()).moments()[1])
+        coef = self._coefficients()
+        cov = np.cov(coef.values, aweights=self.weights, bias=True).reshape(len(coef), len(coef))
+        return mask_covariance(cov, coef.moments()[1])
 
     def draws(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return self.values[resampled(self.weights, n, rng)]

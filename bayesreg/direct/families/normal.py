@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayesreg.direct.families.base import Given, Symmetric
 from bayesreg.direct.theta import Values
 
 
@@ -38,3 +39,19 @@ def log_predictive_density(squared_error: np.ndarray, variance: np.ndarray, df: 
         return -(squared_error / variance + np.log(2 * math.pi * variance)) / 2
     constant = math.log(special.poch(df / 2, 0.5)) - np.log(df * math.pi * variance) / 2
     return constant - (df + 1) / 2 * np.log1p(squared_error / variance / df)
+
+
+class Normal(Symmetric):
+    """Row by row, for when some are censored."""
+
+    def log_kernel(self, y: np.ndarray, given: Given) -> np.ndarray:
+        return -np.square((y - given.centre) * (math.sqrt(0.5) / given.sd)) - np.log(given.sd)
+
+    def log_constant(self, y: np.ndarray, own: Values, trials: Values) -> Values:
+        return -math.log(2 * math.pi) / 2
+
+    def log_below(self, z: np.ndarray, own: Values) -> np.ndarray:
+        return special.log_ndtr(z)
+
+    def moments(self, given: Given) -> tuple[np.ndarray, Values]:
+        return given.centre, given.sd**2

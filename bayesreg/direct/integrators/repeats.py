@@ -80,8 +80,14 @@ def integrate_checked(
     is_watched: np.ndarray,
     least: int,
     most: int,
+    can_temper: bool = True,
 ) -> Checked:
-    """The best result, whose error may still be too large. Each half of it has `least` to `most` points."""
+    """The best result, whose error may still be too large. Each half of it has `least` to `most` points.
+
+    Tempering needs `with_quantities` to give the `log_density` itself, and not an estimate of it.
+    """
+    if not can_temper:
+        return _by_weights(Integration(log_density, peaks, False, most, with_quantities), is_watched, least)
     found, seen = [], None
     with contextlib.suppress(ConvergenceError, np.linalg.LinAlgError):
         integration = Integration(log_density, peaks, False, most, with_quantities)

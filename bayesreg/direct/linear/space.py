@@ -46,15 +46,16 @@ def theta_at(model: LinearLayout, values: Mapping[str, Values]) -> Theta:
     return Theta(log_sds, log_ratios, roots, {name: every[name] for name in model.noise_shape})
 
 
-class ThetaSpace:
+class ThetaCoordinates:
     """The members of θ that `model` does not give as numbers are the `names` of the axes: σ comes first.
 
     The axis of a scale in `own_logs` is its own log. So is that of one that its prior pins down, which as a ratio would
-    lie along a thin diagonal.
+    lie along a thin diagonal. For one whose prior has a floor, it is the log of its height above that.
     """
 
-    def __init__(self, solver: Solver, model: LinearLayout, own_logs: Collection[str] = ()) -> None:
-        self.solver, self.model, self.names = solver, model, model.theta_names
+    def __init__(self, model: LinearLayout, own_logs: Collection[str] = ()) -> None:
+        self.model, self.names = model, model.theta_names
+        self.floors = {name: own.support[0] for name, own in model.unknown_scales.items() if own.support[0]}
         self.densities = {name: scale_density(prior) for name, prior in model.unknown_scales.items()}
         self.pinned = [name for name, own in self.densities.items() if own.is_narrow and name != "sigma"]
         self.relative = _relative_scales(model)
@@ -103,6 +104,8 @@ class ThetaSpace:
                 log_sds[name], log_ratios[name] = log_sigma, 0.0
             elif name in self.relative:
                 log_sds[name] = log_ratios[name] = at[name]
+            elif name in self.floors:
+                log_sds[name] = np.logaddexp(math.log(self.floors[name]), at[name])
             elif name in self.own_logs or name in self.given_logs:
                 log_sds[name], log_ratios[name] = at[name], at[name] - log_sigma
             else:
@@ -131,10 +134,11 @@ class ThetaSpace:
                 total = total + correlations.lkj_log_density(prior.eta, theta.correlation_roots[own.pairs[0]])
         return total
 
-    def _log_jacobian(self, coordinates: Sequence[Values], theta: Theta) -> Values:
+    def log_jacobian(self, coordinates: Sequence[Values], theta: Theta) -> Values:
         """Of the members that have priors."""
         at = dict(zip(self.names, coordinates))
-        total: Values = sum(theta.log_sds[name] for name in self.densities if self.model.printed_name(name) == name)
+        logs = {**theta.log_sds, **{name: at[name] for name in self.floors}}
+        total: Values = sum(logs[name] for name in self.densities if self.model.printed_name(name) == name)
         for name, prior in self.model.noise_shape.items():
             if isinstance(prior, Prior) and name == RHO and self.model.serial:
                 total = total + noise.log_jacobian_of_rho(self.model.serial, at[name])
@@ -145,10 +149,18 @@ class ThetaSpace:
                 total = total + correlations.log_jacobian([at[name] for name in own.pairs], len(own.sds))
         return total
 
+
+class ThetaSpace(ThetaCoordinates):
+    """With the marginal likelihood that a solver gives them."""
+
+    def __init__(self, solver: Solver, model: LinearLayout, own_logs: Collection[str] = ()) -> None:
+        super().__init__(model, own_logs)
+        self.solver = solver
+
     def log_density(self, coordinates: Sequence[Values]) -> Values:
         """log p(y, coordinates)."""
         theta = self.theta(coordinates)
-        return self.solver.log_likelihood(theta) + (self.log_prior(theta) + self._log_jacobian(coordinates, theta))
+        return self.solver.log_likelihood(theta) + (self.log_prior(theta) + self.log_jacobian(coordinates, theta))
 
     @property
     def suits_a_grid(self) -> bool:
@@ -194,9 +206,9 @@ class OrthogonalSpace(ThetaSpace):
         basis = self.bases.get(covariance.sds)
         return super().coordinates_of(covariance, root if basis is None else np.linalg.solve(basis, root))
 
-    def _log_jacobian(self, coordinates: Sequence[Values], theta: Theta) -> Values:
+    def log_jacobian(self, coordinates: Sequence[Values], theta: Theta) -> Values:
         """With q columns, |∂Σ/∂(log sds, correlations)| ∝ ∏ sd^(q + 1), and B scales volumes by |det B|^(q + 1)."""
-        total, at = super()._log_jacobian(coordinates, theta), dict(zip(self.names, coordinates))
+        total, at = super().log_jacobian(coordinates, theta), dict(zip(self.names, coordinates))
         shear = self.shear(theta.noise_shape)
         for sds, basis in self.bases.items():
             change = np.linalg.slogdet(basis)[1] + sum(at[name] + shear - theta.log_ratios[name] for name in sds)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from bayesreg.direct.solvers.kernels import solve_lower
 from bayesreg.direct.terms import correlations, noise
 from bayesreg.direct.theta import Theta, Values
 from bayesreg.model.groups import Covariance
@@ -63,7 +64,7 @@ def _sds_and_correlations(covariance: Covariance, root: np.ndarray) -> dict[str,
     return found
 
 
-def _absolute_root(grouping: Grouping, theta: Theta) -> np.ndarray:
+def absolute_root(grouping: Grouping, theta: Theta) -> np.ndarray:
     return _block_diagonal(
         grouping, [covariance_root(own, theta.log_sds, theta) for own in grouping.design.covariances]
     )
@@ -118,10 +119,25 @@ def as_printed(layout: Layout, values: Mapping[str, Values]) -> dict[str, Values
 def prior_effects(grouping: Grouping, theta: Theta, n: int, rng: np.random.Generator) -> np.ndarray:
     """Printed effects from their prior at n points of θ, with the shape (point, column, level)."""
     white = rng.standard_normal((n, grouping.n_columns, len(grouping.levels)))
-    return printed_effects(grouping, _absolute_root(grouping, theta) @ white)
+    return printed_effects(grouping, absolute_root(grouping, theta) @ white)
 
 
 def log_det_of_prior(grouping: Grouping, theta: Theta) -> Values:
     """log det Λ, summed over the levels."""
     diagonal = relative_root(grouping, theta).diagonal(axis1=-2, axis2=-1)
     return len(grouping.levels) * np.log(diagonal).sum(axis=-1)
+
+
+def inverse_root(grouping: Grouping, theta: Theta) -> np.ndarray:
+    """The inverse of Σ's lower Cholesky factor, on the last two axes."""
+    root, size = absolute_root(grouping, theta), grouping.n_columns
+    inverse = solve_lower(np.moveaxis(root.reshape(-1, size, size), 0, -1), np.eye(size)[:, :, None])
+    return np.moveaxis(inverse, -1, 0)
+
+
+def log_density_of_effects(grouping: Grouping, theta: Theta, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the solvers' effects, with the shape (point, column, level), and its gradient."""
+    inverse = inverse_root(grouping, theta)
+    white, log_det = inverse @ effects, np.log(inverse.diagonal(axis1=1, axis2=2)).sum(axis=1)
+    constant = len(grouping.levels) * log_det - grouping.n_effects * np.log(2 * np.pi) / 2
+    return constant - np.square(white).sum(axis=(1, 2)) / 2, -inverse.mT @ white

@@ -13,8 +13,11 @@ from bayesreg.data.rows import Rows
 from bayesreg.direct.priors import density
 from bayesreg.direct.theta import Values
 from bayesreg.model.layout import Layout, Serial
-from bayesreg.model.noise import LOG_SIGMA, RHO
+from bayesreg.model.noise import CV, LOG_SIGMA, RHO
 from bayesreg.model.priors import LKJ, Prior
+
+# Values of the noise go by name, as their priors see them.
+type NoiseValues = Mapping[str, Values]
 
 
 def centred_columns(layout: Layout, rows: Rows) -> np.ndarray:
@@ -32,6 +35,18 @@ def slopes_of(layout: Layout, values: Mapping[str, Values]) -> np.ndarray:
 def log_relative_sds(layout: Layout, values: Mapping[str, Values], rows: Rows) -> np.ndarray:
     """The log of each row's sd over σ, before any weight. The rows are on the last axis."""
     return slopes_of(layout, values) @ centred_columns(layout, rows).T
+
+
+def scale_of(model: Layout, values: NoiseValues) -> Values:
+    """The sd of a whitened error."""
+    return 1.0 if model.is_proportional else values["sigma"]
+
+
+def relative_sds(model: Layout, values: NoiseValues, rows: Rows, fitted: np.ndarray) -> np.ndarray | None:
+    """Each row's sd over that scale, before any weight, with the rows on a new last axis. None if they are all 1."""
+    if model.is_proportional:
+        return np.sqrt(np.expand_dims(values["sigma"], -1) ** 2 + (np.expand_dims(values[CV], -1) * fitted) ** 2)
+    return np.exp(log_relative_sds(model, values, rows)) if model.noise_formula else None
 
 
 def carried(rho: Values, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,107 @@
+"""The distribution of a new observation, as a weighted mixture of its family's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesreg.direct.families.base import Distribution, Given
+from bayesreg.direct.families.table import DISTRIBUTIONS
+from bayesreg.direct.marginals import invert_cdf
+from bayesreg.model.families import Family, Outcome
+
+# A variance is said not to exist if it is infinite in this much of the posterior. Less than that is left out.
+_NEGLIGIBLE = 1e-4
+_FARTHEST = {Outcome.REAL: 1e300, Outcome.POSITIVE: 700.0, Outcome.SHARE: 700.0}
+
+
+@dataclass
+class FamilyMixture:
+    """Quantity i has the distribution `given`[i, k] with the probability `weights`[k]."""
+
+    family: Family
+    given: Given
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.given.centre)
+
+    @property
+    def distribution(self) -> Distribution:
+        return DISTRIBUTIONS[self.family.name]
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.family.is_discrete
+
+    @np.errstate(all="ignore")
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        means, variances = np.broadcast_arrays(*self.distribution.moments(self.given))
+        mean, is_infinite = means @ self.weights, np.isinf(variances)
+        variance = (np.where(is_infinite, 0, variances) + (means - mean[:, None]) ** 2) @ self.weights
+        return mean, np.where(is_infinite @ self.weights > _NEGLIGIBLE, np.inf, np.sqrt(variance))
+
+    def _cdf(self, which: np.ndarray | slice, y: np.ndarray) -> np.ndarray:
+        return self.distribution.cdf(y[:, None], self.given.take(which)) @ self.weights
+
+    @np.errstate(all="ignore")
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        values = np.floor(values) if self.is_discrete else values
+        return np.column_stack([self._cdf(slice(None), y) for y in values.T])
+
+    def _from_line(self, x: np.ndarray) -> np.ndarray:
+        """Quantiles are sought along a line with no ends: in the log of a positive y, or the logit of a share."""
+        if self.family.outcome is Outcome.POSITIVE:
+            return np.exp(x)
+        return special.expit(x) if self.family.outcome is Outcome.SHARE else x
+
+    def _bulk(self) -> tuple[np.ndarray, np.ndarray]:
+        """A rough centre and spread on that line."""
+        given, outcome = self.given, self.family.outcome
+        means, variances = np.broadcast_arrays(*self.distribution.moments(given))
+        if outcome is Outcome.REAL:
+            variances = np.broadcast_to(given.sd**2, means.shape)
+        elif not self.is_discrete:
+            slopes = means if outcome is Outcome.POSITIVE else means * (1 - means)
+            means, variances = given.centre, np.fmin(variances / slopes**2, 1e4)
+        centre = means @ self.weights
+        return centre, np.sqrt((variances + (means - centre[:, None]) ** 2) @ self.weights)
+
+    def _bracket(self, prob: float, guess: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Points with CDFs below `prob` and at or above it, by steps that double outward from the `guess`."""
+        lower, upper, x = np.full(len(self), -np.inf), np.full(len(self), np.inf), guess
+        farthest, which = _FARTHEST.get(self.family.outcome, 2.0**53), np.arange(len(self))
+        while len(which):
+            is_below = (self._cdf(which, self._from_line(x)) < prob) & (x < farthest) | (x <= -farthest)
+            lower[which[is_below]], upper[which[~is_below]] = x[is_below], x[~is_below]
+            is_open = np.isinf(upper[which] - lower[which]) & np.isfinite(x)
+            x = np.clip(np.where(is_below, x + step, x - step), -farthest, farthest)
+            which, x, step = which[is_open], x[is_open], 2 * step[is_open]
+        return lower, upper
+
+    def _whole_quantile(self, prob: float, guess: np.ndarray, spread: np.ndarray) -> np.ndarray:
+        """The least whole number whose CDF reaches `prob`."""
+        guess = np.rint(np.clip(np.nan_to_num(guess), 0, 2.0**52))
+        lower, upper = self._bracket(prob, guess, np.ceil(np.fmin(spread / 8, guess) + 0.1))
+        while len(which := np.flatnonzero(upper - lower > 1)):
+            middle = np.floor((lower[which] + upper[which]) / 2)
+            is_below = self._cdf(which, middle) < prob
+            lower[which[is_below]], upper[which[~is_below]] = middle[is_below], middle[~is_below]
+        return upper
+
+    def _quantile(self, prob: float, guess: np.ndarray, spread: np.ndarray) -> np.ndarray:
+        def curve(which: np.ndarray | slice, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            given, steps = self.given.take(which), 1e-3 * spread[which]
+            y = [self._from_line(own)[:, None] for own in (x - steps, x, x + steps)]
+            logs = self.distribution.log_kernel(y[1], given) + self.distribution.log_constant(y[1], self.given.own, 1.0)
+            density = np.exp(logs) @ self.weights * (y[2] - y[0])[:, 0] / (2 * steps)
+            return self.distribution.cdf(y[1], given) @ self.weights, density, np.zeros(len(x))
+
+        lower, upper = self._bracket(prob, guess, spread / 2 + 1e-300)
+        return self._from_line(invert_cdf(curve, prob, guess, lower, upper))
+
+    @np.errstate(all="ignore")
+    def quantiles(self, probs: Sequence[float]) -> np.ndarray:
+        (centre, spread), find = self._bulk(), self._whole_quantile if self.is_discrete else self._quantile
+        return np.column_stack([find(prob, centre + special.ndtri(prob) * spread, spread) for prob in probs])
