@@ -173,6 +173,7 @@ def test_classes_with_signs_are_still_labels(tmp_path):
     assert pose(CHANCE, path).dataset.basis.columns == ("x[T.≥65]",)
 
 
+@pytest.mark.filterwarnings("ignore:The leave-one-out score")
 def test_a_censored_fit_rereads_its_rows_and_equals_one_with_stated_limits(tmp_path):
     path = written(MARKED, tmp_path / "a.csv")
     stated = pd.DataFrame({"x": X, "y": Y, "low": LOWER, "high": UPPER})

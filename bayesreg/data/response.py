@@ -84,10 +84,8 @@ class Response:
 
     def without_marks(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
         """The frame with a cell such as <0.05 as its number, and the side of each row's mark if there are any."""
-        name = self.measured_column
-        if name is None or (sides := marked_sides(frame[name])) is None:
+        if (name := self.measured_column) is None or (sides := marked_sides(cells := frame[name])) is None:
             return frame, None
-        cells = frame[name]
         if not self.censored:
             first = np.flatnonzero(sides)[0]
             where = f"{brief(cells.iloc[first], 40)} in {locate(frame.index, [first])}"

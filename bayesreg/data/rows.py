@@ -105,6 +105,13 @@ class Rows:
         """y on the scale of the mean, which for a binomial is the share of successes."""
         return self.y if self.trials is None else self.y / np.maximum(self.trials, 1)
 
+    @property
+    def censored_sides(self) -> np.ndarray:
+        """−1 for a row that is known only to be at or below its y, 1 for at or above, and otherwise 0."""
+        if self.limits is None:
+            return np.zeros(len(self), np.int8)
+        return (self.y >= self.limits.upper).astype(np.int8) - (self.y <= self.limits.lower)
+
     def weights_or(self, others: np.ndarray | None) -> np.ndarray | None:
         """The weights, with `others` in place of any that are unknown."""
         if self.weights is None:

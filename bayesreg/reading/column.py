@@ -174,12 +174,14 @@ class Column:
         shown = (marks for marks in map(decimal_marks, map(cells.unmarked, self._filled())) if len(marks) == 1)
         return self.conventions.decimal or next(shown, None)
 
-    def numbers(self, chunk: pd.Series) -> np.ndarray:
+    def _plain_numbers(self, chunk: pd.Series) -> np.ndarray | None:
         # Whole numbers need no mark, and it could take the whole file to find that there is none.
         plain = _cast(chunk, pa.float64(), self.conventions.decimal)
         if plain is None and not self.conventions.decimal:
             plain = _cast(chunk, pa.float64(), self._decimal or ("." if self.conventions.points_are_usual else None))
+        return plain
 
+    def numbers(self, chunk: pd.Series) -> np.ndarray:
         def convert(cell: Any) -> float:
             if not (marks := decimal_marks(cell)):
                 raise self._not_a("number", chunk, cell)
@@ -197,7 +199,7 @@ class Column:
                 )
             return cells.as_number(cell, mark)
 
-        if plain is not None:
+        if (plain := self._plain_numbers(chunk)) is not None:
             return plain
         codes, values = self._each(chunk, convert, np.nan)
         return np.array(values)[codes]
@@ -211,10 +213,8 @@ class Column:
 
     def readings(self, chunk: pd.Series) -> Any:
         """As `values`; but if any cell is such as "< 0,05", text that needs no conventions, such as "<0.05"."""
-        if self.kind == "number":
-            # A clean column is not searched for marks.
-            with contextlib.suppress(InputError):
-                return self.values(chunk)
+        if self.kind == "number" and (plain := self._plain_numbers(chunk)) is not None:
+            return self._as_any_serial_dates(plain)
         if (sides := marked_sides(chunk)) is None:
             return self.values(chunk)
         numbers = pa.array(self.limits_and_numbers(chunk, sides), from_pandas=True).cast(pa.string())
@@ -271,6 +271,11 @@ class Column:
             )
         return True
 
+    def _as_any_serial_dates(self, numbers: np.ndarray) -> Any:
+        if self._holds_serial_dates:
+            return pd.Timestamp(self.conventions.epoch) + pd.to_timedelta(numbers, "D")
+        return numbers
+
     def _truth(self, chunk: pd.Series, cell: Any) -> float:
         if str(cell).casefold() not in _TRUTH:
             raise self._not_a("truth value", chunk, cell)
@@ -285,9 +290,4 @@ class Column:
         if self.kind == "truth":
             codes, values = self._each(chunk, lambda cell: self._truth(chunk, cell), np.nan)
             return np.array(values)[codes]
-        numbers = self.numbers(chunk)
-        return (
-            pd.Timestamp(self.conventions.epoch) + pd.to_timedelta(numbers, "D")
-            if self._holds_serial_dates
-            else numbers
-        )
+        return self._as_any_serial_dates(self.numbers(chunk))
