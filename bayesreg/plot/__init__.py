@@ -2,6 +2,7 @@
 
 from bayesreg.plot.checks import ppc, residuals
 from bayesreg.plot.descents import descent, loss
+from bayesreg.plot.discrete import calibration, rootogram
 from bayesreg.plot.parameters import comparison, forest
 from bayesreg.plot.predictions import bands, curves
 from bayesreg.plot.reconciling import densities, distances, reconciliation
@@ -9,6 +10,6 @@ from bayesreg.plot.smoothing import smooths
 from bayesreg.plot.styling import COLORS, style
 
 __all__ = [
-    "COLORS", "bands", "comparison", "curves", "densities", "descent", "distances", "forest", "loss", "ppc",
-    "reconciliation", "residuals", "smooths", "style",
+    "COLORS", "bands", "calibration", "comparison", "curves", "densities", "descent", "distances", "forest", "loss",
+    "ppc", "reconciliation", "residuals", "rootogram", "smooths", "style",
 ]  # fmt: skip

@@ -1,7 +1,7 @@
 """The regression function and new observations, against one predictor."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import arviz as az
 import numpy as np
@@ -11,16 +11,31 @@ from matplotlib.colors import to_hex, to_rgb, to_rgba
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from bayesreg.api.posterior import Posterior
 from bayesreg.api.prediction import Groups, rows_to_predict
 from bayesreg.arguments import count, interval_ends, percent
 from bayesreg.data.basis import FormulaBasis
+from bayesreg.data.rows import Rows
+from bayesreg.model.families import Outcome
 from bayesreg.model.formula import level_factor
-from bayesreg.plot.styling import COLORS, GREY, INK, canvas, on_axes, plain, scatter_points
+from bayesreg.plot.observed import (
+    Shares,
+    bins_of,
+    censored_handles,
+    censored_sides,
+    draw_limits,
+    draw_points,
+    is_of_successes,
+    trials_of,
+)
+from bayesreg.plot.simulated import fitted_means
+from bayesreg.plot.styling import COLORS, GREY, INK, canvas, on_axes, plain
 from bayesreg.plot.sweep import MAX_SPLITS, Sweep, require_posterior
 
 _KINDS = {"obs": "new observation", "mean": "mean"}
+_EXPECTED: dict[str, Any] = {"marker": "x", "markersize": 5, "markeredgewidth": 0.9, "linewidth": 0, "zorder": 3}
 _HIDDEN = dict.fromkeys(("pe_line", "observed_scatter", "xlabel", "ylabel"), False)
 
 
@@ -61,11 +76,74 @@ def shade(kind: str, depth: int, split_color: str | None) -> Any:
     return tuple(1 - strength * (1 - channel) for channel in to_rgb(COLORS[kind == "mean"]))
 
 
+class _Slot(NamedTuple):
+    """Where one split lies within each category's place on the axis."""
+
+    offset: float = 0.0
+    width: float = 0.7
+
+
+def _kinds(posterior: Posterior) -> dict[str, str]:
+    """A new success or failure is 0 or 1, and the spread of a new share depends on its trials."""
+    return {"mean": "probability"} if is_of_successes(posterior) else _KINDS
+
+
+def _grid_rows(posterior: Posterior, sweep: Sweep, groups: Groups, level: Any = None) -> Rows:
+    basis, layout = posterior._origin.basis, posterior._route.model
+    return rows_to_predict(posterior.model, basis, layout, None, sweep.new(level), groups=groups)[0]
+
+
+def _exposure_ratios(posterior: Posterior, sweep: Sweep, groups: Groups) -> np.ndarray | None:
+    """What takes each row's y to the one exposure that the plot is drawn for, if there is such a one."""
+    if posterior.model.link != "log" or sweep.rows.offset is None or is_of_successes(posterior):
+        return None
+    held = np.ravel(np.array([_grid_rows(posterior, sweep, groups, level).offset for level in sweep.splits]))
+    return None if np.ptp(held) or not np.ptp(sweep.rows.offset) else np.exp(held[0] - sweep.rows.offset)
+
+
+class _Data:
+    """Draws a sweep's own rows. `prob` is that of the intervals of shares."""
+
+    def __init__(self, posterior: Posterior, sweep: Sweep, groups: Groups, prob: float) -> None:
+        self.sweep, self.prob, self.as_shares = sweep, prob, is_of_successes(posterior)
+        self.ratios = _exposure_ratios(posterior, sweep, groups)
+        # A bin's rows have their own values of the predictors that are held, so its share need not lie in the band.
+        self.chances = fitted_means(posterior, sweep.rows) if self.as_shares and sweep.held else None
+
+    def draw(self, ax: Axes, chosen: Any, color: str, slot: _Slot) -> None:
+        sweep = self.sweep
+        rows, x = sweep.rows.take(chosen), sweep.observed[chosen]
+        if self.as_shares:
+            bins = x if sweep.is_category else bins_of(x, trials_of(rows))
+            shares = Shares.of(x + slot.offset if sweep.is_category else x, rows, bins)
+            shares.draw(ax, interval_ends(self.prob), color)
+            if self.chances is not None:
+                expected = np.bincount(shares.bins, self.chances[chosen] * trials_of(rows)) / shares.trials
+                ax.plot(shares.x, expected, color=color, **_EXPECTED)
+            return
+        if sweep.is_category:
+            x = x + slot.offset + slot.width * np.random.default_rng(0).uniform(-0.4, 0.4, len(x))
+        y = rows.y if self.ratios is None else rows.y * self.ratios[chosen]
+        draw_points(ax, x, y, censored_sides(rows), color)
+
+    def handles(self, is_split: bool) -> list[Any]:
+        """Splits have entries of their own, so plain points then need none."""
+        label = "data" if self.ratios is None else "data, scaled to this exposure"
+        if self.as_shares:
+            label = f"observed share, {percent(self.prob)}"
+        handles = censored_handles(censored_sides(self.sweep.rows))
+        if not is_split or label != "data":
+            handles.insert(0, Line2D([], [], color=INK, marker="o", markersize=3.5, linewidth=0, label=label))
+        if self.chances is not None:
+            handles.append(Line2D([], [], color=INK, label="fitted share of the same rows", **_EXPECTED))
+        return handles
+
+
 def _draw_bands(
-    ax: Axes, sweep: Sweep, tables: list[pd.DataFrame], split_color: str | None, offset: float, width: float
+    ax: Axes, posterior: Posterior, sweep: Sweep, tables: list[pd.DataFrame], split_color: str | None, slot: _Slot
 ) -> None:
-    positions = sweep.positions + offset if sweep.is_category else sweep.positions
-    for kind in _KINDS:
+    positions, width = sweep.positions + slot.offset if sweep.is_category else sweep.positions, slot.width
+    for kind in _kinds(posterior):
         for depth, table in enumerate(tables, 1):
             lower, upper = table[f"{kind}_lower"].to_numpy(), table[f"{kind}_upper"].to_numpy()
             if sweep.is_category:
@@ -76,6 +154,8 @@ def _draw_bands(
                     lower,
                     color=shade(kind, depth, split_color),
                 )
+            elif kind == "obs" and posterior.model.likelihood.is_discrete:
+                ax.fill_between(positions, lower, upper, step="mid", color=shade(kind, depth, split_color), linewidth=0)
             else:
                 draw_band(ax, positions, lower, upper, shade(kind, depth, split_color))
     if sweep.is_category:
@@ -94,7 +174,7 @@ def _label(ax: Axes, sweep: Sweep, handles: list[Any], held: Mapping[str, Any] |
             ha="right" if len(sweep.grid) > 6 else "center",
         )
     ax.set_xlabel("\n".join(filter(None, [plain(sweep.x), sweep.caption(held) and f"({sweep.caption(held)})"])))
-    ax.set_ylabel(plain(sweep.response))
+    ax.set_ylabel(sweep.response)
     if sweep.positions.dtype.kind == "M":
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     if sweep.is_category:  # Bars leave no empty corner, so make room above them.
@@ -127,6 +207,10 @@ def bands(
 ) -> Axes:
     """The bands of `predict`, for the mean and for a new observation, with the data.
 
+    For successes and failures it shows the probability's band alone, with the shares observed in bins of x. If
+    other predictors are held, a cross shows what the fit expects of each bin's own rows. Censored rows are triangles at
+    their limits. With an offset under the log link, the data are scaled to the exposure shown.
+
     Parameters
     ----------
     posterior : Posterior
@@ -155,37 +239,25 @@ def bands(
     if sweep.rows.weights is not None and posterior.model.row_noise and not sweep.has_own_weights:
         role = posterior.model.row_noise[0]
         noise = {role: float(np.median(sweep.rows.weights)) ** (1 if role == "weights" else -0.5)}
+    observed = _Data(posterior, sweep, groups, probs[0])
     with canvas(ax) as ax:
         handles: list[Any] = []
         for k, (level, chosen) in enumerate(sweep.splits.items()):
             width = 0.7 / len(sweep.splits)
-            offset, observed = (k + 0.5) * width - 0.35, sweep.observed[chosen]
-            if sweep.is_category:
-                observed = observed + offset + width * np.random.default_rng(0).uniform(-0.4, 0.4, len(observed))
-            scatter_points(ax, observed, sweep.rows.y[chosen], COLORS[k] if by else INK)
-            _draw_bands(
-                ax,
-                sweep,
-                [posterior.predict(sweep.new(level), p, groups=groups, **noise) for p in probs],
-                by and COLORS[k],
-                offset,
-                width,
-            )
-            name = f"{plain(by, 20)} = {plain(level, 24)}" if by else "data"
-            handles.append(
-                Line2D(
-                    [],
-                    [],
-                    color=COLORS[k] if by else INK,
-                    marker="o",
-                    markersize=3.5,
-                    linewidth=1.3 * bool(by),
-                    label=name,
-                )
-            )
-        for kind, name in _KINDS.items():
+            slot = _Slot((k + 0.5) * width - 0.35, width)
+            observed.draw(ax, chosen, COLORS[k] if by else INK, slot)
+            tables = [posterior.predict(sweep.new(level), p, groups=groups, **noise) for p in probs]
+            _draw_bands(ax, posterior, sweep, tables, by and COLORS[k], slot)
+            if by:
+                name = f"{plain(by, 20)} = {plain(level, 24)}"
+                handles.append(Line2D([], [], color=COLORS[k], marker="o", markersize=3.5, linewidth=1.3, label=name))
+        handles += observed.handles(is_split=bool(by))
+        for kind, name in _kinds(posterior).items():
             for depth, p in enumerate(probs, 1):
                 handles.append(Patch(facecolor=shade(kind, depth, by and GREY), label=f"{name}, {percent(p)}"))
+        draw_limits(ax, sweep.rows)
+        if posterior.model.likelihood.outcome is Outcome.COUNT:
+            ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         sweep.set_scale(ax, log_x)
         _label(ax, sweep, handles, noise)
     return ax
@@ -208,12 +280,13 @@ def curves(
     """`n` regression functions drawn from the posterior, or from the `prior`. The rest is as for `bands`."""
     sweep, route = Sweep(posterior, x, None, at, within, data, groups), posterior._route
     draws = (posterior.prior_draws if prior else posterior.draws)(count(n, "n", most=10_000), seed).to_numpy()
-    rows, _ = rows_to_predict(posterior.model, posterior._origin.basis, route.model, None, sweep.new(), groups=groups)
+    rows, observed = _grid_rows(posterior, sweep, groups), _Data(posterior, sweep, groups, 0.95)
     with canvas(ax) as ax:
-        scatter_points(ax, sweep.observed, sweep.rows.y, label="data")
+        observed.draw(ax, slice(None), INK, _Slot(width=0))
+        draw_limits(ax, sweep.rows)
         values = route.function_draws(rows, draws, np.random.default_rng(seed))
         lines = ax.plot(sweep.positions, values.T, color=COLORS[2 if prior else 0], alpha=0.4, linewidth=0.9)
         lines[0].set_label(f"{n} draws from the {'prior' if prior else 'posterior'}")
         sweep.set_scale(ax, log_x)
-        _label(ax, sweep, ax.get_legend_handles_labels()[0])
+        _label(ax, sweep, [*observed.handles(is_split=False), lines[0]])
     return ax

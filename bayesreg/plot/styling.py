@@ -89,8 +89,12 @@ def on_axes(data: xr.Dataset, ax: Axes, **aesthetics: list[str]) -> Any:
     return az.PlotCollection(data, xr.DataTree(xr.Dataset(holders)), aes=aesthetics or None, backend="matplotlib")
 
 
-def scatter_points(ax: Axes, x: Any, y: Any, color: str = INK, label: str | None = None) -> None:
-    """Points that shrink and fade as they multiply."""
-    crowd = max(len(x), 30) / 30
-    size, alpha = max(20 / crowd**0.4, 1.5), max(0.85 / crowd**0.2, 0.15)
-    ax.scatter(x, y, size, color, alpha=alpha, linewidths=0, label=label, rasterized=len(x) > 1000, zorder=3)
+def point_size(n: int) -> tuple[float, float]:
+    """The area and the opacity of points, which shrink and fade as they multiply."""
+    crowd = max(n, 30) / 30
+    return max(20 / crowd**0.4, 1.5), max(0.85 / crowd**0.2, 0.15)
+
+
+def scatter_points(ax: Axes, x: Any, y: Any, color: str = INK) -> None:
+    size, alpha = point_size(len(x))
+    ax.scatter(x, y, size, color, alpha=alpha, linewidths=0, rasterized=len(x) > 1000, zorder=3)

@@ -12,7 +12,10 @@ from bayesreg.api.posterior import Posterior
 from bayesreg.api.prediction import Groups, with_groups
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.columns import DATE, TEXT, TRUTH, Labels, as_dates, as_labels, as_values, sorted_levels
+from bayesreg.data.dataset import Basis
 from bayesreg.errors import InputError, brief, require_among
+from bayesreg.model.expression import names_in
+from bayesreg.plot.observed import mean_name
 from bayesreg.plot.styling import plain
 
 _POINTS = 200
@@ -22,6 +25,15 @@ MAX_LEVELS, MAX_SPLITS = 40, 6
 def require_posterior(posterior: Any) -> None:
     if not isinstance(posterior, Posterior):
         raise InputError(f"This plot needs a Posterior, such as br.fit returns, but got {brief(posterior, 60)}.")
+
+
+def _offset_columns(basis: Basis) -> set[str]:
+    """Those that are only in an offset, as an exposure is."""
+    if not isinstance(basis, FormulaBasis):
+        return set()
+    formula = basis.formula
+    others = {name for factor in formula.factors if factor not in formula.offsets for name in names_in(factor.node)}
+    return {name for factor in formula.offsets for name in names_in(factor.node)} - others
 
 
 class Sweep:
@@ -41,7 +53,8 @@ class Sweep:
     ) -> None:
         require_posterior(posterior)
         dataset, basis = posterior._origin.dataset(data, "A plot"), posterior._origin.basis
-        self.rows, self.response, frame = dataset.rows, basis.response, dataset.frame
+        self.rows, self.response, frame = dataset.rows, mean_name(posterior), dataset.frame
+        self.offset_columns = _offset_columns(basis)
         self.kinds = getattr(basis, "kinds", {})
         self.columns = {
             name: as_values(frame[name], name, self.kinds.get(name, TEXT if self.kinds else None))[1]
@@ -61,6 +74,8 @@ class Sweep:
 
     def _unsuitability(self, name: str) -> int:
         column = self.columns[name]
+        if name in self.offset_columns:
+            return 3
         return 2 if isinstance(column, Labels) else int(len(np.unique(column[:1000])) <= 2)
 
     @staticmethod
