@@ -15,9 +15,9 @@ import click
 import pandas as pd
 
 import bayesreg as br
-from bayesreg.arguments import percent
 from bayesreg.cli import options
 from bayesreg.cli.derived import derived_cells, derived_table
+from bayesreg.cli.words import bands_in_words
 from bayesreg.reading.files import open_table
 from bayesreg.reading.options import Purpose
 from bayesreg.results.tables import as_text, printable, text_table
@@ -127,6 +127,7 @@ def fit(**given: Any) -> int:
     \b
     bayesreg fit engel.csv "log(foodexp) ~ log(income)" --plot bands.png
     bayesreg fit decay.csv "y ~ a*exp(-k*t)" --parameters a,k --derive "log(2)/k"
+    bayesreg fit herds.csv "cases ~ period + (1|herd)" --family binomial --trials size
     """
     model, data = _prepare(given)
     posterior = br.sample(model, data, **_sampling(given)) if given["sample"] else br.fit(model, data)
@@ -185,6 +186,12 @@ def report(**given: Any) -> int:
 @click.option("-o", "--output", metavar="FILE", help="Write here, and not to standard output.")
 @click.option("--groups", multiple=True, metavar="FACTOR", help="Include only this grouping factor's effects.")
 @click.option("--no-groups", is_flag=True, help="Predict for a typical group, with every effect at zero.")
+@click.option("--scale", type=click.Choice(["link"]), help="Give the linear predictor, and not the mean.")
+@click.option(
+    "--trials",
+    metavar="COLUMN",
+    help="Of a new binomial count: a column, an expression or a number. By default the model's, if NEW_DATA has them.",
+)
 @options.prob_option
 @options.file_options
 def predict(**given: Any) -> None:
@@ -201,10 +208,10 @@ def predict(**given: Any) -> None:
     if given["groups"] and given["no_groups"]:
         raise br.InputError("Give either --groups or --no-groups.")
     groups = given["groups"] or not given["no_groups"]
+    trials = None if given["trials"] is None else options.number_or_text(given["trials"])
     with _output(given["output"]) as stream:
-        notes = write_predictions(posterior, new, given["prob"], groups, stream)
-    scale = posterior._origin.basis.response
-    for note in (*notes, f"The bands are {percent(given['prob'])} intervals for {scale}."):
+        notes = write_predictions(posterior, new, given["prob"], groups, given["scale"], trials, stream)
+    for note in (*notes, *bands_in_words(posterior, given["prob"], given["scale"])):
         click.echo(printable(note), err=True)
 
 

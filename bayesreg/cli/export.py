@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from bayesreg.api.posterior import Posterior
-from bayesreg.api.prediction import Groups, with_groups
+from bayesreg.api.prediction import Groups, given_noise, with_groups
 from bayesreg.data.new_rows import labels_with_series, optional_columns
 from bayesreg.data.sources import require_columns
 from bayesreg.reading.files import open_table
@@ -39,15 +39,17 @@ def write_beside(
     csv.write_csv(pa.Table.from_arrays(columns, names), stream, csv.WriteOptions(include_header=has_header))
 
 
-def write_predictions(posterior: Posterior, file: DataFile, prob: float, groups: Groups, stream: BinaryIO) -> list[str]:
+def write_predictions(
+    posterior: Posterior, file: DataFile, prob: float, groups: Groups, scale: Any, trials: Any, stream: BinaryIO
+) -> list[str]:
     """The input's cells as they are, then the bands, a chunk at a time. Returns what was set aside."""
     wanted, labels = with_groups(posterior._origin.basis, posterior._route.model, groups).columns_in_use(fitting=False)
-    noise = optional_columns(posterior._origin.basis, posterior.model.row_noise)
+    noise = optional_columns(posterior._origin.basis, given_noise(posterior.model, None, None, trials))
     labels = labels_with_series(posterior._origin.basis, wanted, labels)
     table = open_table(file, Purpose(wanted + noise, labels, keeps_empty_rows=True))
     require_columns(wanted, table.names)
     used = list(dict.fromkeys(wanted + [name for name in noise if name in table.names]))
     for number, raw in enumerate(table.cells(range(len(table.names)))):
-        bands = posterior.predict(table.typed(raw[used]), prob, groups=groups)
+        bands = posterior.predict(table.typed(raw[used]), prob, groups=groups, scale=scale, trials=trials)
         write_beside(raw.set_axis(table.names, axis=1), bands, "predicted", stream, has_header=number == 0)
     return table.notes

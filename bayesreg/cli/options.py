@@ -1,5 +1,6 @@
 """Options that the commands share, and the model and the file that they describe."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Collection
@@ -11,6 +12,7 @@ from bayesreg.arguments import interval_ends
 from bayesreg.data.dataset import Model
 from bayesreg.errors import InputError, brief, suggestion
 from bayesreg.model import expression
+from bayesreg.model.families import FAMILIES, Limit
 from bayesreg.model.formula import parse_formula
 from bayesreg.model.linear import Linear
 from bayesreg.model.noise import AR1, Proportional
@@ -48,6 +50,18 @@ def read_correlation(text: str) -> AR1:
     if tree.op != "AR1" or len(tree.args) != 1 or keywords.keys() - {"by"}:
         raise InputError(f'--correlation takes "AR1(time)" or "AR1(time, by=series)", but got {brief(text)}.')
     return AR1(names(tree.args[0]), **keywords)
+
+
+def number_or_text(text: str) -> int | float | str:
+    """Text that is not a number names a column, or is an expression of columns."""
+    for read in (int, float):
+        with contextlib.suppress(ValueError):
+            return read(text)
+    return text
+
+
+def _read_limit(text: str) -> Limit:
+    return None if text.strip().lower() in ("none", "") else number_or_text(text)
 
 
 def _split(text: str) -> tuple[str | None, str]:
@@ -101,8 +115,23 @@ file_options = _stacked(
 model_options = _stacked(
     click.argument("data"),
     click.argument("formula"),
-    click.option("--coef", multiple=True, metavar="[NAME=]PRIOR", help='Such as "Normal(0, 2)". Flat by default.'),
-    click.option("--intercept", metavar="PRIOR", help="The intercept's prior, or False. Flat by default."),
+    click.option("--family", default="normal", metavar="NAME", help=f"The likelihood: {', '.join(FAMILIES)}."),
+    click.option("--link", metavar="NAME", help="logit, probit, cloglog, log or identity. The family has a default."),
+    click.option("--trials", metavar="COLUMN", help="For the binomial family: a column, an expression or a number."),
+    click.option(
+        "--censored",
+        nargs=2,
+        metavar="LOWER UPPER",
+        help="Limits of detection, each a number, a column or none: --censored 0.05 none. A cell such as <0.05 needs "
+        "no option.",
+    ),
+    click.option(
+        "--coef",
+        multiple=True,
+        metavar="[NAME=]PRIOR",
+        help='Such as "Normal(0, 2)". By default flat in the normal and student families, and weak in the others.',
+    ),
+    click.option("--intercept", metavar="PRIOR", help="The intercept's prior, or False. By default as for --coef."),
     click.option(
         "--sigma",
         metavar="SCALE",
@@ -123,7 +152,8 @@ model_options = _stacked(
         "--priors",
         multiple=True,
         metavar="NAME=PRIOR",
-        help='Any parameter by its printed name, such as "g_cor=LKJ(2)"; or evidence, for all sds and correlations.',
+        help='Any parameter by its printed name, as in "g_cor=LKJ(2)" or nu=4; or evidence, for all sds and '
+        "correlations.",
     ),
     click.option("--fixed", multiple=True, metavar="NAME=VALUE", help="A constant of a non-linear model."),
     click.option("--weights", metavar="COLUMN", help='Precision weights: a column, or an expression such as "1/x**2".'),
@@ -180,7 +210,9 @@ def _is_a_curve(formula: str, priors: Collection[str], columns: Callable[[], Col
 
 def build_model(given: dict[str, Any], columns: Callable[[], Collection[str]]) -> Model:
     """`columns` gives the names in the data, which are read only if they are needed to tell a curve from a line."""
-    arguments = {key: given[key] for key in ("weights", "noise_sd", "missing")}
+    arguments = {key: given[key] for key in ("family", "link", "weights", "noise_sd", "missing")}
+    arguments["trials"] = None if given["trials"] is None else number_or_text(given["trials"])
+    arguments["censored"] = given["censored"] and tuple(map(_read_limit, given["censored"]))
     arguments |= {key: read_value(given[key]) for key in ("sigma", "intercept", "group_sd") if given[key] is not None}
     if given["correlation"] is not None:
         arguments["correlation"] = read_correlation(given["correlation"])

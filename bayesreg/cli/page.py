@@ -15,7 +15,7 @@ import matplotlib.pyplot as plt
 import bayesreg as br
 from bayesreg.arguments import percent
 from bayesreg.cli.derived import derived_cells
-from bayesreg.cli.words import model_in_words
+from bayesreg.cli.words import captions, model_in_words
 from bayesreg.results.tables import rows_used, shortened, summary_cells
 
 _LIBRARIES = ("bayesreg", "numpy", "scipy", "pandas", "formulaic", "pymc", "nutpie", "arviz")
@@ -50,9 +50,8 @@ def _command_line(given: dict[str, Any], command: Any) -> str:
             if option.is_flag:
                 words.append((option.opts if value else option.secondary_opts)[0])
             else:
-                words += [
-                    word for item in (value if option.multiple else [value]) for word in (option.opts[0], str(item))
-                ]
+                for item in value if option.multiple else [value]:
+                    words += [option.opts[0], *map(str, item if option.nargs > 1 else [item])]
     return shlex.join(words)
 
 
@@ -64,7 +63,7 @@ def render_page(outcome: br.Report, given: dict[str, Any], command: Any) -> str:
         ),
         "forest": lambda: br.plot.forest(posterior, prob=(0.5, prob)),
         "ppc": lambda: br.plot.ppc(posterior, seed=given["seed"]),
-        "residuals": lambda: br.plot.residuals(posterior),
+        "residuals": lambda: br.plot.residuals(posterior, seed=given["seed"]),
         "reconciliation": lambda: br.plot.reconciliation(outcome),
     }
     if posterior._route.model.smooths:
@@ -94,6 +93,7 @@ def render_page(outcome: br.Report, given: dict[str, Any], command: Any) -> str:
         checks=outcome.page()[2],
         reasons=outcome.reasons,
         figures=figures,
+        captions=captions(posterior),
         absent=absent,
         command=_command_line(given, command),
         seed=given["seed"],
