@@ -1,11 +1,16 @@
-"""A scikit-learn regressor with calibrated uncertainty."""
+"""A scikit-learn regressor and classifier with calibrated uncertainty."""
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+import pandas as pd
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import bayesreg as br
@@ -13,10 +18,18 @@ from bayesreg.api.origin import Origin
 from bayesreg.api.posterior import from_summary
 from bayesreg.data.arrays import ArrayBasis, unnamed
 from bayesreg.data.rows import Rows, one_for_each_row, precision_weights
+from bayesreg.direct.curve.weighted import WeightedDraws
+from bayesreg.direct.families.links import LINKS
+from bayesreg.direct.integrators.sobol import run_of
 from bayesreg.direct.solvers.summary import Summary, merge, reduce_rows
+from bayesreg.errors import require_among
+from bayesreg.results.route import Route, blocks
+from bayesreg.threads import in_threads
 
 # Where the columns' sds are within this ratio, the two default priors are as good as the same.
 _ALIKE = 1.25
+# A probability is averaged over so many draws. Within this of 0 or 1, its digits are kept by working in logs.
+_DRAWS, _TAIL = 1024, 1e-6
 
 
 def _counted(rows: Rows, sample_weight: Any) -> Summary:
@@ -139,3 +152,123 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         """The equal-tailed interval for a new observation, with shape (n, 2)."""
         X = self._checked(X)
         return self.posterior_.predict(X, prob)[["obs_lower", "obs_upper"]].to_numpy()
+
+
+def _few_draws(route: Route) -> tuple[np.ndarray, np.ndarray]:
+    """With their weights. A run of Sobol points covers the tails more evenly than random draws do."""
+    if isinstance(route, WeightedDraws):
+        chosen, weights = run_of(route.weights, slice(0, _DRAWS))
+        return route.values[chosen], weights
+    return route.draws(_DRAWS, np.random.default_rng(0)), np.full(_DRAWS, 1 / _DRAWS)
+
+
+class BayesianClassifier(ClassifierMixin, BaseEstimator):
+    """Bayesian logistic regression for two classes, whose probabilities are averaged over the posterior.
+
+    By default each coefficient is Normal(0, 2.5) for the columns centred and scaled. So no answer depends on the units
+    of X, and classes that a plane separates still have a posterior. Where `bayesreg.fit` finds no sound direct route,
+    as it may not for many columns that nearly separate the classes, the posterior is sampled by NUTS, which is slower.
+
+    Parameters
+    ----------
+    link : "logit", "probit" or "cloglog"
+    coef : Flat or Normal, optional
+        As for `bayesreg.Linear`. A prior given here is on the coefficients as they are reported.
+    fit_intercept : bool
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+        The model is of the chance of the second.
+    coef_ : ndarray of shape (1, n_features)
+    intercept_ : ndarray of shape (1,)
+        Posterior means, shaped as in `LogisticRegression`.
+    posterior_ : Posterior
+    """
+
+    def __init__(self, link: str = "logit", coef: Any = None, fit_intercept: bool = True) -> None:
+        self.link = link
+        self.coef = coef
+        self.fit_intercept = fit_intercept
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit. `y` has two distinct labels, of any type."""
+        require_among([self.link], ("logit", "probit", "cloglog"), "link of a classifier")
+        X, y = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(y)
+        if type_of_target(y) != "binary":
+            raise br.InputError("Only binary classification is supported. For more classes, use OneVsRestClassifier.")
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise br.InputError(f"A classifier needs two classes, and y has one class: {classes.tolist()[0]!r}.")
+        model = br.Linear(family="bernoulli", link=self.link, coef=self.coef, intercept=bool(self.fit_intercept))
+        frame = pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None), copy=False)
+        data = (frame, pd.Categorical.from_codes(codes, classes.tolist()))
+        try:
+            self.posterior_ = br.fit(model, data)
+        except br.ConvergenceError:  # Inside a pipeline or a search, there is nobody to follow its advice.
+            self.posterior_ = br.sample(model, data, seed=0, progress=False)
+        self.classes_, self._link = classes, self.link
+        coef, first = self.posterior_.coef, int(bool(self.fit_intercept))
+        self.coef_ = coef.to_numpy()[None, first:]
+        self.intercept_ = coef.to_numpy()[:1] if first else np.zeros(1)
+        draws, self._weights = _few_draws(self.posterior_._route)
+        self._deviations = (draws - self._weights @ draws)[:, : len(coef)]
+        # The posterior's covariance, and that of these few draws.
+        self._covs = np.array([self.posterior_.cov, (self._deviations.T * self._weights) @ self._deviations])
+        return self
+
+    def _checked(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, dtype=np.float64)
+
+    def _predictor_draws(self, X: np.ndarray) -> np.ndarray:
+        """Rows by draws. Each row is given its exact posterior mean and sd, so that a few draws are enough."""
+        design = np.column_stack([np.ones(len(X)), X]) if self._deviations.shape[1] > X.shape[1] else X
+        exact, own = np.maximum((design @ self._covs * design).sum(axis=-1), 1e-300)
+        draws = (design * np.sqrt(exact / own)[:, None]) @ self._deviations.T
+        draws += X @ self.coef_.T + self.intercept_
+        return draws
+
+    @np.errstate(all="ignore")
+    def _log_odds(self, X: np.ndarray) -> np.ndarray:
+        link, draws = LINKS[self._link], self._predictor_draws(X)
+        chances = link.mean(draws) @ self._weights
+        log_odds = special.logit(chances)  # Rounding may leave NaN, but only in the far rows.
+        if (is_far := np.minimum(chances, 1 - chances) < _TAIL).any():
+            far, total = draws[is_far], partial(special.logsumexp, axis=1, b=self._weights)
+            log_odds[is_far] = total(link.log_mean(far)) - total(link.log_rest(far))
+        return log_odds
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log odds of `predict_proba`'s second class. Uncertainty draws it towards 0, so it is not linear in X."""
+        X = self._checked(X)
+        log_odds = np.empty(len(X))
+
+        def fill(share: slice) -> None:
+            for part in blocks(share.stop - share.start, _DRAWS):
+                log_odds[share][part] = self._log_odds(X[share][part])
+
+        in_threads(fill, len(X), least=5000)
+        return log_odds
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The posterior mean of each class's probability, with shape (n, 2)."""
+        return special.expit(np.outer(self.decision_function(X), [-1, 1]))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The more probable class."""
+        is_second = self.decision_function(X) > 0
+        return self.classes_[is_second.astype(int)]
+
+    def predict_proba_interval(self, X: Any, prob: float = 0.95) -> np.ndarray:
+        """The equal-tailed interval for the probability of the second class, with shape (n, 2)."""
+        X = self._checked(X)
+        ends = self.posterior_.predict(X, prob, scale="link")[["mean_lower", "mean_upper"]].to_numpy()
+        with np.errstate(over="ignore"):
+            return LINKS[self._link].mean(ends)
