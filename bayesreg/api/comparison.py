@@ -116,8 +116,7 @@ def _log_evidences(posteriors: Mapping[str, "Posterior"]) -> dict[str, float]:
 
 def _is_a_mass(family: Family, rows: Rows) -> np.ndarray:
     """Whether each row's likelihood is a probability, as that of a count or of a censored reading is."""
-    is_mass = np.full(len(rows), family.is_discrete)
-    return is_mass if rows.limits is None else (rows.y <= rows.limits.lower) | (rows.y >= rows.limits.upper)
+    return (rows.censored_sides != 0) | family.is_discrete
 
 
 def compare(posteriors: Mapping[str, "Posterior"], data: Any = None) -> pd.DataFrame:

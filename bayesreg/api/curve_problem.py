@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesreg.api.origin import Origin
-from bayesreg.api.problem import Problem, general_twin_mode, noise_units_of
+from bayesreg.api.problem import Problem, general_twin_mode, noise_units_of, require_finite
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.dataset import Dataset, Model
 from bayesreg.direct.curve.density import CurveFit
@@ -75,6 +75,7 @@ class SearchedProblem(Problem):
             if priors
             else find_modes(self.curve_fit(priors), self.starts or POLISHED)[0]
         )
+        require_finite(mode.fit.model, self.resolved)
         return Mode(self.for_twin(priors), mode.values, mode.rss)
 
 

@@ -1,5 +1,6 @@
 """Finds the MLE and the MAP, by each route."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from bayesreg.direct.families.likelihood import Likelihood
 from bayesreg.direct.generalised.estimates import squared_error
 from bayesreg.direct.linear.modes import fitted_values, standard_errors
 from bayesreg.direct.linear.posterior import linear_values
-from bayesreg.direct.losses import curve_objective, generalised_objective, linear_objective
+from bayesreg.direct.losses import curve_objective, family_curve_objective, generalised_objective, linear_objective
 from bayesreg.direct.terms.noise import with_sigma
 from bayesreg.errors import InputError, brief
 from bayesreg.model.layout import LinearLayout
@@ -126,6 +127,13 @@ def _by_descent(fit: CurveFit, via: Method, max_steps: int | None) -> tuple[Curv
     return mode, traces[-1]
 
 
+def _by_family_descent(best: CurveMode, via: Method, max_steps: int | None) -> tuple[CurveMode, Trace]:
+    """From the user's start, with the noise held at the `best` mode's."""
+    fit = best.fit
+    trace = minimise(family_curve_objective(fit, best.noise), fit.start, via, max_steps, list(fit.model.names))
+    return replace(best, theta=trace.x, rss=fit.rss(fit.curve.values(trace.x))), trace
+
+
 def _curve_modes(problem: SearchedProblem, priors: bool) -> list[CurveMode]:
     try:
         return find_modes(problem.curve_fit(priors), problem.starts)
@@ -145,12 +153,19 @@ def _curve_estimate(problem: SearchedProblem, priors: bool, via: Any, max_steps:
         found = [require_optimum(CurveMode.at(fit, _by_pymc(problem, priors).values[: len(fit.start)]))]
     elif (problem.starts or 1) > 1:
         raise InputError("A descent follows one start. Leave starts out, or via.")
+    elif not problem.model.is_gaussian:
+        mode, trace = _by_family_descent(find_modes(problem.curve_fit(priors), starts=1)[0], via, max_steps)
+        found = [mode]
     else:
         mode, trace = _by_descent(problem.curve_fit(priors), via, max_steps)
         found = [require_optimum(mode)]
     best, rows, dataset = found[0], problem.dataset.rows, problem.dataset
     layout = best.fit.model if isinstance(problem, CurveProblem) else problem.for_twin(priors)
-    modes = [Mode(layout, own.values, own.rss) for own in found]
+    modes, log_likelihood = [Mode(layout, own.values, own.rss) for own in found], None
+    if not problem.model.is_gaussian:
+        likelihood, fitted = Likelihood(layout, rows), _curve_values(modes[0], rows)
+        modes[0] = modes[0]._replace(rss=squared_error(likelihood, fitted))
+        log_likelihood = _log_likelihood(modes[0], likelihood, fitted)
     return Estimate(
         problem.model,
         len(rows),
@@ -163,6 +178,7 @@ def _curve_estimate(problem: SearchedProblem, priors: bool, via: Any, max_steps:
         trace,
         problem.origin.last if layout.serial else None,
         Profiler(best),
+        log_likelihood,
     )
 
 

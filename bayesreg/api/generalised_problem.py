@@ -66,7 +66,9 @@ class GeneralisedProblem(Problem):
             return find_optimum(layout, self.dataset.rows, self.origin.summary)
 
     def direct_mode(self, priors: bool) -> Mode:
-        return require_finite(self.optimum(priors).modes[0], self.resolved)
+        mode = self.optimum(priors).modes[0]
+        require_finite(mode.model, self.resolved)
+        return mode
 
     def sampling_target(self) -> "Target":
         from bayesreg.twin.general import General

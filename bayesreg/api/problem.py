@@ -197,10 +197,9 @@ def general_twin_mode(problem: Problem, priors: bool) -> Mode:
     return general_mode(description, layout)
 
 
-def require_finite(mode: Mode, layout: Layout) -> Mode:
+def require_finite(found: Layout, layout: Layout) -> None:
     """Refuse an optimum that lies in the limit of the layout's family."""
-    if mode.model.family is not layout.family:
+    if found.family is not layout.family:
         raise InputError(
             f"The best {layout.family.parameter} is infinite, which no optimiser can reach. Leave via out."
         )
-    return mode

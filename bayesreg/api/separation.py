@@ -20,7 +20,7 @@ def _categories(dataset: Dataset, is_lost: np.ndarray) -> Iterator[str]:
     if not isinstance(dataset, TableDataset):
         return
     basis, rows = dataset.basis, dataset.rows
-    outcome = rows.observed_means if rows.limits is None else (rows.y >= rows.limits.upper) * 1.0
+    outcome = rows.observed_means if rows.limits is None else (rows.censored_sides > 0) * 1.0
     for factor in filter(basis.is_category, basis.formula.factors):
         labels = basis.labels(factor, dataset.first).in_use()
         sizes = np.bincount(labels.codes)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from bayesreg.data.rows import Rows
-from bayesreg.direct.curve.density import CurveFit
+from bayesreg.direct.curve.density import CurveFit, curve_at
 from bayesreg.direct.families.likelihood import Likelihood
 from bayesreg.direct.generalised.design import coefficient_priors
 from bayesreg.direct.generalised.newton import Local
@@ -116,6 +117,14 @@ def generalised_objective(mode: Local, rows: Rows) -> Objective:
     return family_objective(
         model, rows, mode.noise, tangent, lambda coef: (priors[:, :-1] @ coef - priors[:, -1], priors[:, :-1].T)
     )
+
+
+def family_curve_objective(fit: CurveFit, noise: NoiseValues) -> Objective:
+    def tangent(rows: Rows, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (fit.curve if rows is fit.rows else curve_at(fit.model, rows)).slopes(theta)
+
+    bounds = (fit.lower, fit.upper) if fit.is_bounded else None
+    return family_objective(fit.model, fit.rows, noise, tangent, partial(fit.prior_rows, sigma=1.0), bounds)
 
 
 def curve_objective(fit: CurveFit, sigma: float) -> Objective:

@@ -15,7 +15,7 @@ import numpy as np
 from bayesreg.errors import InputError, listing
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
-from bayesreg.model.families import IDENTITY, NORMAL, Family
+from bayesreg.model.families import FAMILIES, IDENTITY, NORMAL, Family
 from bayesreg.model.groups import GroupDesign, Level
 from bayesreg.model.linear import Linear
 from bayesreg.model.noise import CV, LOG_SIGMA, RHO, NoiseModel, NoiseSlope, Rho, scale_line
@@ -154,6 +154,11 @@ class Layout:
         return CV in self.scales
 
     @property
+    def is_reweighted(self) -> bool:
+        """Whether the rows' weights depend on the mean, so that no parameter has a normal posterior given the rest."""
+        return self.is_proportional or not self.is_gaussian
+
+    @property
     def noise_scales(self) -> dict[str, Scale]:
         return {name: scale for name, scale in self.scales.items() if name in ("sigma", CV, self.family.parameter)}
 
@@ -280,6 +285,22 @@ class Layout:
     def likelihood_only(self) -> Self:
         """The same model with every prior flat, within any bounds, so that its mode is the MLE."""
         raise NotImplementedError
+
+    def at_its_limit(self) -> Self:
+        """With the family's own parameter infinite, for when that is its best value."""
+        own, limit = self.family.parameter, self.family.limit
+        if limit is None:
+            raise InputError(
+                f"The model fits these rows perfectly, so the MLE of {own} is infinite. Use br.fit, or give "
+                f"priors={{{own!r}: a number}}."
+            )
+        scales = {name: scale for name, scale in self.scales.items() if name != own}
+        return replace(self, family=FAMILIES[limit], scales=scales)
+
+    def as_normal(self) -> Self:
+        """The same terms, with uncensored normal noise."""
+        scales = {name: scale for name, scale in self.scales.items() if name != self.family.parameter}
+        return replace(self, family=NORMAL, link=IDENTITY, is_censored=False, scales=scales)
 
     def _with_noise_shape(self, settings: Mapping[str, Any]) -> Self:
         formula, serial = self.noise_formula, self.serial
@@ -460,7 +481,7 @@ class CurveLayout(Layout):
     @cached_property
     def linear_parameters(self) -> list[int]:
         """Those that are unbounded, so that their posterior given the rest is normal."""
-        if self.is_proportional or not self.is_gaussian:
+        if self.is_reweighted:
             return []
         return self.linear_among(at for at, bounds in enumerate(self.bounds) if bounds == (-math.inf, math.inf))
 

@@ -14,7 +14,7 @@ from bayesreg.direct.curve.modes import CurveMode
 from bayesreg.direct.curve.survey import Basin
 from bayesreg.direct.integrators.sobol import sobol_points
 from bayesreg.direct.solvers.kernels import solve_lower, solve_transposed
-from bayesreg.direct.terms.noise import NoiseValues, scale_of
+from bayesreg.direct.terms.noise import NoiseValues
 from bayesreg.model.priors import Normal
 from bayesreg.results.route import blocks
 
@@ -66,7 +66,7 @@ class Coordinates:
         normals = [prior if isinstance(prior := model.priors[at], Normal) else None for at in self.linear]
         self.prior_precision = np.array([own.sd**-2 if own else 0.0 for own in normals])
         self.prior_gap = np.array([own.mu if own else 0.0 for own in normals]) - mode.theta[self.linear]
-        has_sigma = "sigma" in model.theta_names and not model.is_proportional
+        has_sigma = "sigma" in model.theta_names and not model.is_reweighted
         # Many parameters all widen with σ, which no proposal would learn, so they are measured in its units instead.
         self.is_stretched = has_sigma and len(self.free) > _FEW
         self.is_sheared = has_sigma and not self.is_stretched
@@ -132,15 +132,22 @@ class Coordinates:
         theta = np.tile(mode.theta, (points.shape[1], 1))
         theta[:, self.free] = own.T
         noise, log_jacobian = fit.noise.at(list(points[size:]))
-        products, log_det = self._cross_products(theta, noise)
-        if self.is_sheared:
-            least = self._closed_form(products, mode.sigma**2)[1] + self.prior_precision @ self.prior_gap**2
-            spread = mode.sigma * np.sqrt(np.abs(least) / len(fit.rows) + 1e-2)
-            noise, log_jacobian = fit.noise.at([points[size] + np.log(spread), *points[size + 1 :]])
-        variance = np.square(scale_of(fit.model, noise))
-        linear, squares = self._closed_form(products, variance)
-        total = fit.noise.log_density(noise, squares * variance, log_det) + fit.log_prior(theta)
-        total += len(self.linear) * np.log(2 * np.pi) / 2 - np.log(linear.lower.diagonal()).sum(axis=1)
+        if fit.model.is_gaussian:
+            products, log_det = self._cross_products(theta, noise)
+            if self.is_sheared:
+                least = self._closed_form(products, mode.sigma**2)[1] + self.prior_precision @ self.prior_gap**2
+                spread = mode.sigma * np.sqrt(np.abs(least) / len(fit.rows) + 1e-2)
+                noise, log_jacobian = fit.noise.at([points[size] + np.log(spread), *points[size + 1 :]])
+            variance = np.square(fit.noise.scale(noise))
+            linear, squares = self._closed_form(products, variance)
+            total = fit.noise.log_density(noise, squares * variance, log_det)
+            total += len(self.linear) * np.log(2 * np.pi) / 2 - np.log(linear.lower.diagonal()).sum(axis=1)
+        else:
+            linear, total = (
+                _Closed(np.empty((0, 0, len(theta))), np.empty((0, len(theta)))),
+                fit.log_noise(theta, noise),
+            )
+        total += fit.log_prior(theta)
         total += log_jacobian + log_slopes.sum(axis=0) + size * np.log(stretch) + np.log(self.root.diagonal()).sum()
         total += self.basin.region.log_share(theta)
         return _Evaluated(theta, noise, linear, np.where(self._is_within_limits(theta, linear), total, -np.inf))

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesreg.data.rows import Rows
+from bayesreg.direct.curve.family_noise import Deviance, FamilyNoise
 from bayesreg.direct.curve.noise import Noise
 from bayesreg.direct.curve.tape import Curve, tape_for
 from bayesreg.direct.priors import density
@@ -36,11 +37,16 @@ def curve_at(model: CurveLayout, rows: Rows) -> Curve:
 
 
 class CurveFit:
-    """Its least squares hold the noise's shape fixed, as `whitening` and `tilt`. At first that is only any weights."""
+    """Its least squares hold the noise's shape fixed, as `whitening` and `tilt`. At first that is only any weights.
+
+    In another family they are of the `deviance`, once the noise has values. Until then they fit the `targets`.
+    """
 
     def __init__(self, model: CurveLayout, rows: Rows) -> None:
         self.model, self.rows = model, rows
-        self.curve, self.noise = curve_at(model, rows), Noise(model, rows)
+        self.curve, self.targets = curve_at(model, rows), rows.observed_means
+        self.noise = Noise(model, rows) if model.is_gaussian else FamilyNoise(model, rows)
+        self.deviance: Deviance | None = None
         self.whitening = self.noise.plain
         self.tilt: np.ndarray | None = None
         self.lower, self.upper = np.array(model.bounds).T
@@ -55,7 +61,16 @@ class CurveFit:
         moved = copy.copy(self)
         vars(moved).pop("rounding", None)
         moved.whitening, moved.tilt = self.noise.whitening(noise, fitted), self.noise.tilt(noise, fitted)
+        if isinstance(self.noise, FamilyNoise):
+            moved.deviance = Deviance(self.noise, noise)
         return moved
+
+    @property
+    def weighted(self) -> "CurveFit":
+        """With plain least squares in place of any deviance."""
+        plain = copy.copy(self)
+        plain.deviance = None
+        return plain
 
     @cached_property
     def start(self) -> np.ndarray:
@@ -67,19 +82,19 @@ class CurveFit:
     @cached_property
     def rounding(self) -> float:
         """A sum of squares below this is a perfect fit."""
-        y = self.whitening(self.rows.y)
+        y = self.whitening(self.targets)
         return 1e-30 * float(y @ y) + 1e-300
 
     def errors(self, fitted: np.ndarray) -> np.ndarray:
-        errors = self.whitening(fitted - self.rows.y)
+        errors = self.whitening(fitted - self.targets)
         return errors if self.tilt is None else errors - self.tilt
 
     def rss(self, fitted: np.ndarray) -> float:
         """With the weights, and with no regard to the noise's shape."""
-        errors = self.noise.plain(fitted - self.rows.y)
+        errors = self.noise.plain(fitted - self.targets)
         return float(errors @ errors)
 
-    def _prior_rows(self, theta: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
+    def prior_rows(self, theta: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
         """The priors' residuals on the scale of the errors, and their slopes."""
         values = np.empty((*theta.shape[:-1], len(self.penalised)))
         slopes = np.zeros((*theta.shape, len(self.penalised)))
@@ -92,10 +107,14 @@ class CurveFit:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The whitened errors and then the priors' residuals, and their Jacobian, at one θ or at each of some rows."""
         fitted, jacobian = self.curve.slopes(theta, wanted)
-        errors, jacobian = self.errors(fitted), self.whitening(jacobian)
+        if self.deviance:
+            errors, changes = self.deviance(fitted)
+            jacobian *= changes[..., None, :]
+        else:
+            errors, jacobian = self.errors(fitted), self.whitening(jacobian)
         if not self.penalised:
             return errors, jacobian
-        values, slopes = self._prior_rows(theta, sigma)
+        values, slopes = self.prior_rows(theta, sigma)
         slopes = slopes if wanted is None else slopes[..., list(wanted), :]
         return np.concatenate([errors, values], axis=-1), np.concatenate([jacobian, slopes], axis=-1)
 
@@ -115,7 +134,7 @@ class CurveFit:
             lambda points, wanted: self.slopes(points, sigma, wanted),
             self.lower,
             self.upper,
-            linear,
+            [] if self.deviance else linear,
             len(self.rows),
             self.rounding,
         )
@@ -127,13 +146,17 @@ class CurveFit:
         )
         return np.where(((self.lower <= theta) & (theta <= self.upper)).all(axis=1), total, -np.inf)
 
+    def log_noise(self, theta: np.ndarray, noise: NoiseValues) -> np.ndarray:
+        """log p(y, noise | θ), at each row of θ with its own values of the noise."""
+        total = np.empty(len(theta))
+        for part in blocks(len(theta), len(self.rows), 1 << 15):
+            own = {name: values if isinstance(values, float) else values[part, None] for name, values in noise.items()}
+            total[part] = np.ravel(self.noise.log_density_at(own, self.curve.values(theta[part])[:, None]))
+        return np.where(np.isnan(total), -np.inf, total)
+
+    @np.errstate(all="ignore")
     def log_joint(self, values: np.ndarray) -> np.ndarray:
         """log p(y, parameters) at each row of printed parameters: −∞ where the curve is undefined."""
-        theta, total = values[:, : len(self.lower)], np.empty(len(values))
-        with np.errstate(all="ignore"):
-            for part in blocks(len(values), len(self.rows), 1 << 15):
-                printed = {name: own[:, None] for name, own in self.model.printed_theta(values[part]).items()}
-                fitted = self.curve.values(theta[part])[:, None]
-                total[part] = np.ravel(self.noise.log_density_at(with_sigma(self.model, printed), fitted))
-            total += self.log_prior(theta)
+        theta = values[:, : len(self.lower)]
+        total = self.log_noise(theta, with_sigma(self.model, self.model.printed_theta(values))) + self.log_prior(theta)
         return np.where(total < np.inf, total, -np.inf)

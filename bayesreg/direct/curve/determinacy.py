@@ -17,7 +17,9 @@ from bayesreg.direct.curve.modes import (
     settle,
     sturdily,
 )
+from bayesreg.direct.curve.observed import observed_sds, sharpened
 from bayesreg.direct.curve.profiles import Profiles, interval_drop, interval_score
+from bayesreg.direct.families.likelihood import Likelihood
 from bayesreg.direct.priors import scale_density
 from bayesreg.errors import ConvergenceError, InputError, listing, locate
 from bayesreg.optimise.least_squares import scaled_spectrum
@@ -97,8 +99,16 @@ def _vague(mode: CurveMode) -> list[int]:
     ]
 
 
+def is_at_the_limit(mode: CurveMode) -> bool:
+    """Whether the family's own parameter was on its way to infinity."""
+    own, noise = mode.fit.model.family.parameter, mode.fit.noise
+    return own in mode.fit.model.unknown_scales and mode.noise[own] > Likelihood(noise.model, noise.rows).own_limit
+
+
 def require_optimum(mode: CurveMode) -> CurveMode:
     """Refuse it if the data leave a parameter free, or the search did not finish."""
+    if not mode.fit.model.is_gaussian and mode.is_regular and not is_at_the_limit(mode):
+        mode = sharpened(mode)
     fit = mode.fit
     if fit.penalised or fit.model.has_noise_shape:
         require_noise(mode)
@@ -147,9 +157,11 @@ def local_mode(fit: CurveFit) -> CurveMode:
 def find_modes(fit: CurveFit, starts: int | None) -> list[CurveMode]:
     """From the best. With no number of `starts`, there is no search if the user's own start convinces."""
     if starts == 1:
-        return [require_optimum(local_mode(fit))]
+        if is_at_the_limit(mode := local_mode(fit)):
+            mode = local_mode(CurveFit(fit.model.at_its_limit(), fit.rows))
+        return [require_optimum(mode)]
     require_enough_rows(fit)
-    if starts is None and any(own.start is not None for own in fit.model.members):
+    if starts is None and fit.model.is_gaussian and any(own.start is not None for own in fit.model.members):
         try:
             mode = settle(fit, fit.start, first_sigma(fit), quickly)
             if is_convincing(mode):
@@ -157,6 +169,8 @@ def find_modes(fit: CurveFit, starts: int | None) -> list[CurveMode]:
         except (ConvergenceError, NoOptimum):
             pass  # The fault may be the start's.
     best, *others = find_optima(fit, max(starts or 0, POLISHED))[1].modes
+    if is_at_the_limit(best):
+        return find_modes(CurveFit(fit.model.at_its_limit(), fit.rows), starts)
     return [exact_optimum(best), *(own for own in others if own.converged and own.is_regular)]
 
 
@@ -169,8 +183,8 @@ def residual_sd(mode: CurveMode) -> float:
 
 
 def standard_errors(mode: CurveMode) -> np.ndarray:
-    """s·√diag((JᵀJ)⁻¹); but infinite where the 95% profile interval has no end."""
-    errors = residual_sd(mode) / mode.sigma * mode.sds
+    """s·√diag((JᵀJ)⁻¹), or by the observed information; but infinite where the 95% profile interval has no end."""
+    errors = residual_sd(mode) / mode.sigma * mode.sds if mode.fit.model.is_gaussian else observed_sds(mode)
     if (vague := _vague(mode)) and np.isfinite(errors).all():
         drop = interval_drop(mode, 0.95)
         is_open = np.isinf(Profiles(mode, vague, drop).limits(drop)).any(axis=1)

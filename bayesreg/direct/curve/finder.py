@@ -51,13 +51,13 @@ class Finder:
     """It searches the likelihood of a sample of the rows, with the weights that the `fit` has."""
 
     def __init__(self, fit: CurveFit) -> None:
-        self.fit, chosen = fit, sample_of_rows(fit.rows.y, len(fit.lower))
+        self.fit, chosen = fit, sample_of_rows(fit.targets, len(fit.lower))
         self.is_sampled, self.problem = not isinstance(chosen, slice), on_rows(fit, chosen).separable(1.0)
 
     @cached_property
     def scatter(self) -> Scatter:
         model, rows = self.fit.model, self.fit.rows
-        return Scatter(model, input_columns(model, rows), rows.y, self.problem.linear)
+        return Scatter(model, input_columns(model, rows), self.fit.targets, self.problem.linear)
 
     @cached_property
     def mirrors(self) -> Mirrors:
@@ -150,7 +150,7 @@ def find_optima(fit: CurveFit, count: int = POLISHED) -> tuple[Finder, Optima]:
     """Where the noise changes from row to row, the search is repeated with weights, which may lead elsewhere."""
     finder = Finder(fit)
     first = finder.optima(fit.start[None], count)
-    if not (fit.model.is_proportional or fit.model.noise_formula):
+    if not (fit.model.is_reweighted or fit.model.noise_formula):
         return finder, first
     finder = Finder(_in_proportion(fit) if fit.model.is_proportional else first.modes[0].fit)
     second = finder.optima(np.vstack([first.modes[0].theta, first.points]), count)

@@ -9,7 +9,6 @@ import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.density import CurveFit
-from bayesreg.direct.terms.noise import scale_of
 from bayesreg.errors import ConvergenceError, InputError, locate
 from bayesreg.optimise.batch import Points, descend_together
 from bayesreg.optimise.least_squares import Solution, inverse_gram_root, levenberg_marquardt, solve
@@ -41,7 +40,7 @@ class CurveMode:
     @property
     def sigma(self) -> float:
         """Of the whitened errors. It is never so small as to drown the priors in rounding."""
-        return max(float(scale_of(self.fit.model, self.noise)), math.sqrt(self.fit.rounding / len(self.fit.rows)))
+        return max(float(self.fit.noise.scale(self.noise)), math.sqrt(self.fit.rounding / len(self.fit.rows)))
 
     @property
     def values(self) -> np.ndarray:
@@ -51,7 +50,7 @@ class CurveMode:
     @cached_property
     def height(self) -> float:
         """The log joint density."""
-        floored = self.noise if self.fit.model.is_proportional else self.noise | {"sigma": self.sigma}
+        floored = self.noise if self.fit.model.is_reweighted else self.noise | {"sigma": self.sigma}
         return float(self.fit.log_joint(np.hstack([self.theta, *self.fit.noise.printed(floored)])[None])[0])
 
     @cached_property
@@ -60,7 +59,7 @@ class CurveMode:
         fit = self.fit
         boxed = np.isfinite(fit.upper - fit.lower) & [prior.proper for prior in fit.model.priors]
         return np.hstack(
-            [fit.slopes(self.theta, self.sigma)[1], np.diag(self.sigma / (fit.upper - fit.lower))[:, boxed]]
+            [fit.weighted.slopes(self.theta, self.sigma)[1], np.diag(self.sigma / (fit.upper - fit.lower))[:, boxed]]
         )
 
     @cached_property
@@ -122,7 +121,9 @@ def on_rows(fit: CurveFit, chosen: np.ndarray | slice) -> CurveFit:
         None if roots is None else roots[chosen] ** 2,
         None if rows.offset is None else rows.offset[chosen],
     )
-    return CurveFit(fit.model.likelihood_only(), Rows(rows.X[chosen], rows.y[chosen], weights, offset=offset))
+    return CurveFit(
+        fit.model.likelihood_only().as_normal(), Rows(rows.X[chosen], fit.targets[chosen], weights, offset=offset)
+    )
 
 
 def _head_start(fit: CurveFit, start: np.ndarray) -> Solution | None:
@@ -177,7 +178,7 @@ def first_sigma(fit: CurveFit) -> float:
     """Small, to let the data speak. A large σ can hold θ in a poorer mode at the prior's peak."""
     if not fit.penalised or not (fit.model.unknown_scales or fit.model.has_noise_shape):
         return fit.noise.given.get("sigma", 1.0)
-    return 1e-3 * float(np.std(fit.whitening(fit.rows.y)) or 1)
+    return 1e-3 * float(np.std(fit.whitening(fit.targets)) or 1)
 
 
 def _uphill(mode: CurveMode, found: Solution, length: float) -> CurveMode:
@@ -186,7 +187,7 @@ def _uphill(mode: CurveMode, found: Solution, length: float) -> CurveMode:
     for _ in range(30):
         theta = np.clip(found.x + (length - 1) * (found.x - mode.theta), fit.lower, fit.upper)
         moved, length = CurveMode.at(fit, theta, found.converged), length / 2
-        if not fit.model.is_proportional or moved.height >= mode.height - 1e-9:
+        if not fit.model.is_reweighted or moved.height >= mode.height - 1e-9:
             break
     return moved
 

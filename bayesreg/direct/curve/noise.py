@@ -91,9 +91,18 @@ class Noise:
 
     def log_density(self, values: NoiseValues, squares: Values, log_det: Values) -> Values:
         """The log likelihood, given the whitened errors' sum of squares, plus the log prior of the printed members."""
-        scale, model = scale_of(self.model, values), self.model
+        scale = self.scale(values)
         total = log_det - len(self.rows) * np.log(scale * math.sqrt(2 * math.pi)) - squares / scale**2 / 2
-        total = total + sum(own.log_density(np.asarray(values[name])) for name, own in self.densities.items())
+        return total + self.log_prior(values)
+
+    def scale(self, values: NoiseValues) -> Values:
+        """The sd of the errors that least squares is given."""
+        return scale_of(self.model, values)
+
+    def log_prior(self, values: NoiseValues) -> Values:
+        """Of the printed members."""
+        model = self.model
+        total: Values = sum(own.log_density(np.asarray(values[name])) for name, own in self.densities.items())
         if model.noise_formula and "sigma" in self.densities:
             total = total + np.log(values["sigma"])
         return total + shape.log_prior(model, values)
@@ -104,13 +113,16 @@ class Noise:
         errors = whitening(fitted - self.rows.y)
         return self.log_density(values, np.vecdot(errors, errors), whitening.log_det)
 
+    def _floor(self, name: str) -> float:
+        return self.model.unknown_scales[name].support[0]
+
     def at(self, coordinates: Sequence[Values]) -> tuple[dict[str, Values], Values]:
         """The values at unbounded coordinates, and the log Jacobian of the printed members."""
         model, values = self.model, dict[str, Values](self.given)
         log_jacobian: Values = 0.0
         for name, own in zip(model.theta_names, coordinates):
             if name in model.scales:
-                values[name], change = np.exp(own), own if model.printed_name(name) == name else 0.0
+                values[name], change = self._floor(name) + np.exp(own), own if model.printed_name(name) == name else 0.0
             elif name == RHO and model.serial:
                 values[name], change = shape.rho_at(model.serial, own), shape.log_jacobian_of_rho(model.serial, own)
             else:
@@ -123,7 +135,7 @@ class Noise:
         found = []
         for name in self.model.theta_names:
             if name in self.model.scales:
-                found.append(math.log(max(float(values[name]), 1e-300)))
+                found.append(math.log(max(float(values[name]) - self._floor(name), 1e-300)))
             elif name == RHO and self.model.serial:
                 found.append(shape.coordinate_of_rho(self.model.serial, float(values[name])))
             else:

@@ -9,12 +9,13 @@ from scipy import special
 from bayesreg.direct.curve.coordinates import Coordinates
 from bayesreg.direct.curve.survey import Basin, Survey
 from bayesreg.direct.curve.weighted import WeightedDraws, held_as_draws
+from bayesreg.direct.families.draws import FamilyDraws
+from bayesreg.direct.families.tails import degrees_of_freedom
 from bayesreg.direct.integrators.importance import PROMISED_ERROR
 from bayesreg.direct.integrators.peak import Peak, climb
 from bayesreg.direct.integrators.repeats import Checked, integrate_checked
-from bayesreg.direct.priors import scale_density
 from bayesreg.errors import ConvergenceError
-from bayesreg.model.layout import CurveLayout, Layout
+from bayesreg.model.layout import Layout
 from bayesreg.results.regions import shares_note
 
 # Points times rows: as many as are quick, and as many as are worth waiting for.
@@ -55,21 +56,10 @@ def _integrate(basin: Basin, has_moments: np.ndarray, is_main: bool) -> Checked:
     )
 
 
-def _degrees_of_freedom(model: CurveLayout, n: int) -> float:
-    """The order below which σ has moments."""
-    if "sigma" not in model.unknown_scales or model.is_proportional:
-        return math.inf
-    return (
-        n
-        - sum(not prior.proper for prior in model.priors)
-        - scale_density(model.unknown_scales["sigma"]).tail_slopes[1]
-    )
-
-
 def by_weights(survey: Survey, printed: Layout) -> WeightedDraws:
     """`printed` is the layout that the user sees, which is not the curve's if a linear model was written as one."""
     model, basins = survey.fit.model, survey.basins
-    df = _degrees_of_freedom(model, len(survey.fit.rows))
+    df = degrees_of_freedom(model, survey.fit.rows, sum(not prior.proper for prior in model.priors))
     has_moments = np.array([prior.proper or df > 4 for prior in model.priors] + [df > 4] * len(model.theta_names))
     guessed = special.softmax([basin.peaks[0].log_mass for basin in basins])
     pieces = [_integrate(basin, has_moments, share > 0.1) for basin, share in zip(basins, guessed)]
@@ -85,4 +75,5 @@ def by_weights(survey: Survey, printed: Layout) -> WeightedDraws:
     values, used = np.concatenate([piece.values for piece in pieces]), weights > _LEAST_WEIGHT
     notes = [*shares_note(model, [basin.region for basin in basins], shares), held_as_draws(weights[used], error)]
     weights = weights[used] / weights[used].sum()
-    return WeightedDraws(printed, values[used], weights, float(special.logsumexp(logs)), df, error, notes)
+    kind = WeightedDraws if model.is_gaussian else FamilyDraws
+    return kind(printed, values[used], weights, float(special.logsumexp(logs)), df, error, notes)

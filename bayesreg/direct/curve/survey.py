@@ -19,6 +19,7 @@ from bayesreg.direct.curve.laplace import Laplace, plain_laplace
 from bayesreg.direct.curve.modes import CurveMode, require_enough_rows
 from bayesreg.direct.curve.profiles import Profiles, interval_drop
 from bayesreg.direct.curve.weak import must_be_positive, step_priors, suits_a_log, weak_priors
+from bayesreg.direct.families.tails import degrees_of_freedom
 from bayesreg.errors import ConvergenceError, InputError
 from bayesreg.model.priors import Prior
 from bayesreg.optimise.batch import with_best_linear
@@ -95,6 +96,9 @@ class Survey:
 
     def __init__(self, fit: CurveFit, starts: int | None) -> None:
         require_enough_rows(fit)
+        degrees_of_freedom(
+            fit.model, fit.rows, sum(not own.is_default and not own.prior.proper for own in fit.model.members)
+        )
         self.fit, self.is_local, self.notes = fit, starts == 1, list[str]()
         if self.is_local:
             mode = local_mode(fit)
@@ -198,7 +202,8 @@ class Survey:
         for group in groups:
             mode, others = group[0], [own[0] for own in groups if own is not group]
             images = self.finder.images(mode.theta)
-            found.append(Basin(group, _region(mode, images, others, self.finder.problem.nonlinear), *self._cuts(mode)))
+            nonlinear = self.finder.problem.nonlinear or list(range(len(mode.theta)))
+            found.append(Basin(group, _region(mode, images, others, nonlinear), *self._cuts(mode)))
         return found
 
     @property

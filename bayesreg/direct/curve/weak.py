@@ -133,7 +133,7 @@ def weak_priors(finder: Finder, best: CurveMode, rivals: Sequence[CurveMode], pr
         if plane is not None and np.count_nonzero(plane) == 1:
             is_positive |= (plane != 0) & (centre > 0)
     limits = profiles.limits(drop)[np.isin(profiles.positions[::2], positions)]
-    ranges = np.ptp(fit.rows.y) / np.abs(fit.curve.slopes(centre)[1]).max(axis=1)
+    ranges = np.ptp(fit.targets) / np.abs(fit.curve.slopes(centre)[1]).max(axis=1)
     errors = profiles.mode.sds if profiles.mode.is_regular else np.full(len(centre), np.inf)
     half_cycles = half_cycles_of(finder.scatter, centre, finder.problem.nonlinear)
     priors: dict[str, Prior] = {}
@@ -141,7 +141,7 @@ def weak_priors(finder: Finder, best: CurveMode, rivals: Sequence[CurveMode], pr
         value, others, is_linear = (
             centre[at],
             np.array([own.theta[at] for own in rivals]),
-            at in profiles.problem.linear,
+            at in (profiles if fit.model.is_gaussian else finder).problem.linear,
         )
         if (
             (others > 0).all()

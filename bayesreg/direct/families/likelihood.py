@@ -18,6 +18,8 @@ from bayesreg.model.layout import Layout
 
 # Differences of the fourth order across this share of the room lose about as much to truncation as to rounding: 1e-12.
 DIFFERENCE = 2e-3
+# Past this many times the typical y, a family's own parameter makes it all but the family of its limit.
+_NEAR_THE_LIMIT = 1e4
 
 
 class Working(NamedTuple):
@@ -50,10 +52,7 @@ class Likelihood:
     def __init__(self, model: Layout, rows: Rows, counts: np.ndarray | None = None) -> None:
         self.model, self.rows, self.counts = model, rows, counts
         self.distribution, self.link = DISTRIBUTIONS[model.family.name], LINKS[model.link]
-        # −1 for a row that is known only to be at or below its y, and 1 for at or above.
-        self.sides = np.zeros(len(rows), np.int8)
-        if rows.limits:
-            self.sides[rows.y <= rows.limits.lower], self.sides[rows.y >= rows.limits.upper] = -1, 1
+        self.sides = rows.censored_sides
         self.censored = np.flatnonzero(self.sides)
 
     def _given(self, predictor: np.ndarray, values: NoiseValues) -> Given:
@@ -140,6 +139,14 @@ class Likelihood:
         if not family.is_discrete:
             return float(rows.y.mean())
         return float((rows.y.sum() + 0.5) / ((len(rows) if rows.trials is None else rows.trials.sum()) + 1))
+
+    @property
+    def own_limit(self) -> float:
+        """Past this, the family's own parameter counts as infinite."""
+        family = self.model.family
+        if not family.limit:
+            return 1e20
+        return _NEAR_THE_LIMIT * (max(self.typical_mean, 1) if family.is_discrete else 1)
 
     @cached_property
     def first_means(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The MLE and the MAP, and the joint density of the parameters as they are printed."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +21,6 @@ from bayesreg.direct.terms.groups import (
     theta_values,
 )
 from bayesreg.errors import ConvergenceError, InputError
-from bayesreg.model.families import FAMILIES
 from bayesreg.model.layout import LinearLayout
 from bayesreg.results.route import Mode
 
@@ -72,18 +70,6 @@ def squared_error(likelihood: Likelihood, predictor: np.ndarray) -> float:
     return float(squares.sum() if rows.weights is None else squares @ rows.weights)
 
 
-def at_its_limit[L: LinearLayout](model: L) -> L:
-    """With the family's own parameter infinite."""
-    family = model.family
-    if family.limit is None:
-        raise InputError(
-            f"The model fits these rows perfectly, so the MLE of {family.parameter} is infinite. Use br.fit, or give "
-            f"priors={{{family.parameter!r}: a number}}."
-        )
-    scales = {name: own for name, own in model.scales.items() if name != family.parameter}
-    return replace(model, family=FAMILIES[family.limit], scales=scales)
-
-
 def require_joint_mode(model: LinearLayout) -> None:
     if unknown := [name for name in model.theta_names if name not in (*model.noise_scales, *model.noise_shape)]:
         raise InputError(
@@ -97,7 +83,7 @@ def find_optimum(model: LinearLayout, rows: Rows, summary: Summary) -> Optimum:
     require_joint_mode(model)
     best, *others = find_modes(joint_density(model, rows, summary, for_integration=False), tolerance=1e-13)
     if is_at_the_limit(best):
-        return find_optimum(at_its_limit(model), rows, summary)
+        return find_optimum(model.at_its_limit(), rows, summary)
     if not best.converged and not model.is_proportional:
         if model.link != model.family.links[0]:
             raise InputError(

@@ -23,8 +23,6 @@ _FIRST_OWN = 4.0
 # A robust start is the best of so many exact fits to a few rows each, judged on a sample of the rows.
 _SUBSETS, _JUDGED_ROWS, _ROBUST_STARTS = 300, 400, 3
 _MOST_COLUMNS_FOR_SUBSETS = 25
-# Past this many times the typical y, a family's own parameter makes it all but the family of its limit.
-_NEAR_THE_LIMIT = 1e4
 
 
 class Runaway(Exception):
@@ -156,8 +154,7 @@ def _limits(joint: Joint, theta: np.ndarray) -> np.ndarray:
         least = 1e-13 * np.abs(_weighted_residuals(joint, np.zeros(1))).max()
         limits[0, names.index("sigma")] = max(math.log(least + 1e-150), theta[names.index("sigma")] - 25)
     if (own := model.family.parameter) in names and not model.unknown_scales[own].proper:
-        typical = max(joint.likelihood.typical_mean, 1) if model.family.is_discrete else 1
-        limits[1, names.index(own)] = math.log(_NEAR_THE_LIMIT * typical) if model.family.limit else 45
+        limits[1, names.index(own)] = math.log(joint.likelihood.own_limit)
     return limits
 
 
