@@ -14,14 +14,25 @@ from bayesreg.reconciliation.exact import ExactChecks
 from bayesreg.reconciliation.loo import leave_one_out
 from bayesreg.reconciliation.printed import coefficient_moments, printed_numbers
 from bayesreg.reconciliation.quantities import Quantities
-from bayesreg.reconciliation.statistical import Statistic, compare_draws, normal_scores, statistics_of
+from bayesreg.reconciliation.statistical import (
+    Statistic,
+    compare_draws,
+    normal_scores,
+    randomised_scores,
+    statistics_of,
+)
 from bayesreg.twin.nuts import Run
 from bayesreg.twin.target import Target
 
 
-def _statistics(comparison: str, every: list[Quantities], route_error: float) -> Iterator[Statistic]:
+def _statistics(
+    comparison: str, every: list[Quantities], route_error: float, rng: np.random.Generator
+) -> Iterator[Statistic]:
     for own in every:
-        scores = normal_scores(own.marginals(), own.draws)
+        if own.is_discrete:
+            scores = randomised_scores(own.marginals(), own.draws - 1, own.draws, rng)
+        else:
+            scores = normal_scores(own.marginals(), own.draws)
         names = [name for name, varies in zip(own.names, own.varies) if varies]
         yield from statistics_of(comparison, names, scores[own.varies], route_error)
 
@@ -46,7 +57,10 @@ def compare_sides(
     coef, cov = quantities.coef_and_cov(posterior, sampled)
     sums = list(quantities.combinations(route, coef, cov, sampled, rng))
     bands = list(quantities.predictions(posterior, problem.dataset, sampled, rng))
-    others = [*_statistics("combinations", sums, route.error), *_statistics("predictions", bands, route.error)]
+    others = [
+        *_statistics("combinations", sums, route.error, rng),
+        *_statistics("predictions", bands, route.error, rng),
+    ]
     yield from compare_draws(route, draws, sampled.diagnostics, others)
 
     yield from printed_numbers(parameters, route.error)

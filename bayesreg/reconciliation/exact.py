@@ -18,6 +18,7 @@ from bayesreg.twin.noise_draws import noise_sds
 from bayesreg.twin.readable import log_densities
 from bayesreg.twin.searching import own_minima
 from bayesreg.twin.target import Target
+from bayesreg.twin.working import dispersion, working_at
 
 _EPS = np.finfo(float).eps
 _POINTS = 6
@@ -42,15 +43,38 @@ class ExactChecks:
         lower, self.median, upper = summarise(route.parameters(), [0.25, 0.5, 0.75]).T[2:]
         self.spread = upper - lower
 
+    def _size_of_predictor(self, points: np.ndarray) -> np.ndarray:
+        """In a family with no σ: the length of the predictor's terms, each row in units of its working sd."""
+        model, rows, name = self.route.model, self.problem.dataset.rows, self.route.model.family.parameter
+        working = working_at(model, rows, self.median)
+        variance = dispersion(model, rows, model.printed_theta(points)[name]) if name else 1.0
+        terms = 10 * np.abs(working.y)[:, None]
+        if isinstance(model, LinearLayout):
+            design = np.column_stack([np.ones((len(rows), int(model.intercept))), rows.X])
+            terms = np.abs(working.y)[:, None] + np.abs(design) @ np.abs(points[:, : len(model.names)]).T
+        return np.sqrt(working.weights @ terms**2 / variance)
+
+    def _rounding_in_log_gammas(self, points: np.ndarray) -> np.ndarray:
+        """A large count, or a large parameter of a continuous family, makes large terms that all but cancel."""
+        model, rows = self.route.model, self.problem.dataset.rows
+        sizes = np.zeros((len(points), len(rows)))
+        if model.family.is_discrete:
+            sizes += rows.y if rows.trials is None else rows.trials
+        elif model.family.parameter:
+            sizes += model.printed_theta(points)[model.family.parameter][:, None]
+        return 4 * _EPS * (sizes * np.log1p(sizes)).sum(axis=1)
+
     def _rounding(self, points: np.ndarray) -> np.ndarray:
         """For each point, the length of the rounding error in its residuals, in units of σ."""
         summary, model = self.problem.origin.summary, self.problem.resolved
+        own = np.abs(points[:, self.free]) / self.spread[self.free]
+        if not model.family.has_sigma:
+            return _EPS * (self._size_of_predictor(points) + own.max(axis=1))
         raw = summary.norms()[1]
         size = 10 * raw[-1]
         if isinstance(model, LinearLayout):
             columns = np.concatenate([[summary.total**0.5] * model.intercept, raw[:-1]])
             size = raw[-1] + np.abs(points[:, : len(model.names)]) @ columns
-        own = np.abs(points[:, self.free]) / self.spread[self.free]
         theta, rows = model.printed_theta(points), self.problem.dataset.rows
         is_changing = model.noise_formula or model.is_proportional
         sigma = noise_sds(model, rows, points, None, rows.y[:, None]).min(axis=0) if is_changing else theta["sigma"]
@@ -73,7 +97,7 @@ class ExactChecks:
     def _tolerance(self, points: np.ndarray, logp: np.ndarray) -> float:
         degrees = math.sqrt(self.problem.origin.summary.n) + math.sqrt(points.shape[1])
         rounding = 1e-14 * np.abs(logp) + 8 * degrees * self._rounding(points) + self._rounding_in_groups(points)
-        return float(1e-9 + np.max(rounding))
+        return float(1e-9 + np.max(rounding + self._rounding_in_log_gammas(points)))
 
     def _scattered(self) -> np.ndarray:
         """Posterior draws; for a linear model, half of them with coefficients three times as far out."""

@@ -4,6 +4,8 @@ With m the median and S(d) the chance of lying more than d past it on one side, 
 E|X − m|ᵏ is ∫ k·dᵏ⁻¹·S(d) dd. Past the last point at which the CDF can be read, S is continued as a power of d.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from bayesreg.results.route import Marginals
 
 _NODES = (33, 129, 513)
 _WANTED_ERROR = 1e-3
+_MOST_COUNTS_SUMMED = 400
 
 
 class Estimate(NamedTuple):
@@ -97,3 +100,39 @@ def moments_from_cdf(part: Marginals, least_tail: float) -> CdfMoments:
     if isinstance(part, WeightedMarginals):
         mean, variance = _of_draws(part, median, unit)
     return CdfMoments(median, unit, mean, variance, np.minimum(below.tail_order, above.tail_order))
+
+
+@dataclass
+class _Smeared:
+    """Counts, each plus a uniform number between ±½. That keeps the mean, and adds 1/12 to the variance."""
+
+    counts: Marginals
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, sd = self.counts.moments()
+        return mean, np.sqrt(sd**2 + 1 / 12)
+
+    def quantiles(self, probs: Sequence[float]) -> np.ndarray:
+        """Only to within a count, which is enough to say where the CDF is to be read."""
+        return self.counts.quantiles(probs) + np.array(probs) - 0.5
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        below = np.floor(values - 0.5)
+        share = values - 0.5 - below
+        return (1 - share) * self.counts.cdf(below) + share * self.counts.cdf(below + 1)
+
+
+def moments_from_steps(part: Marginals, least_tail: float) -> CdfMoments:
+    """For counts: a sum over their masses if they are few, and otherwise the integrals of the steps made into ramps."""
+    lowest, median, highest = part.quantiles([least_tail, 0.5, 1 - least_tail]).T
+    if not (width := (highest - lowest).max() + 1) <= _MOST_COUNTS_SUMMED:
+        found = moments_from_cdf(_Smeared(part), least_tail)
+        return found._replace(variance=Estimate(found.variance.value - found.unit**-2 / 12, found.variance.error))
+    counts = lowest[:, None] + np.arange(-1, width + 1)
+    masses, distances = np.diff(part.cdf(counts[:, :-1]), prepend=0, append=1), counts - median[:, None]
+    mean, no_error = np.vecdot(masses, distances), np.zeros(len(median))
+    variance = np.vecdot(masses, (distances - mean[:, None]) ** 2)
+    return CdfMoments(median, no_error + 1, Estimate(mean, no_error), Estimate(variance, no_error), no_error + np.inf)

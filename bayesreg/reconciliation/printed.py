@@ -11,7 +11,7 @@ from scipy import special
 
 from bayesreg.arguments import percent
 from bayesreg.reconciliation.comparison import SEVERITY, Comparison, high_or_low
-from bayesreg.reconciliation.moments import CdfMoments, moments_from_cdf
+from bayesreg.reconciliation.moments import CdfMoments, moments_from_cdf, moments_from_steps
 from bayesreg.reconciliation.quantities import Quantities
 from bayesreg.results.route import Marginals
 
@@ -34,7 +34,8 @@ class _Block:
         self.rows = slice(start, start + len(part))
         self.names = quantities.names[self.rows]
         self.varies = np.flatnonzero(quantities.varies[self.rows]).tolist()
-        self.cdf: CdfMoments = moments_from_cdf(part, quantities.least_tail[self.rows].max())
+        moments = moments_from_steps if quantities.is_discrete else moments_from_cdf
+        self.cdf: CdfMoments = moments(part, quantities.least_tail[self.rows].max())
         # A value cannot be placed more finely than this.
         self.rounding = 4 * _EPS * np.abs(self.cdf.median)
 
@@ -42,10 +43,13 @@ class _Block:
         return Comparison(1, self.quantities.result, f"{column} of {self.names[at]}", printed, found, gap, allowed)
 
     def quantiles(self, prob: float) -> Iterator[Comparison]:
-        """The printed quantile's normal score must be that of `prob`."""
+        """The printed quantile's normal score must be that of `prob`. For a count, the CDF's step there must span it."""
         printed, wanted = self.quantities.quantiles[prob][self.rows], special.ndtri(prob)
         margin = self.rounding + 4 * _EPS * np.abs(printed)
-        around = self.part.cdf(np.column_stack([printed - margin, printed + margin]))
+        sides = [printed - margin, printed + margin]
+        if self.quantities.is_discrete:
+            sides = [np.ceil(printed) - 1, np.floor(printed)]
+        around = self.part.cdf(np.column_stack(sides))
         gaps = np.clip(wanted, *special.ndtri(np.clip(around, 0, 1)).T) - wanted
         column, allowed = f"{percent(prob)} quantile", _QUANTILE_TOLERANCE + self.route_error
         for at in self.varies:

@@ -40,11 +40,12 @@ class Quantities:
     marginals: Callable[[], Iterable[Marginals]]
     draws: np.ndarray
     n_scales: int = 0
+    is_discrete: bool = False
 
     @cached_property
     def varies(self) -> np.ndarray:
         """False for a constant, such as the mean at the origin of a line with no intercept."""
-        if not self.quantiles:
+        if not self.quantiles or self.is_discrete:
             return np.ones(len(self.names), bool)
         is_printed_to_vary = self.quantiles[max(self.quantiles)] != self.quantiles[min(self.quantiles)]
         return is_printed_to_vary | (np.ptp(self.draws, axis=(1, 2)) > 1e-14 * np.abs(self.draws).max(axis=(1, 2)))
@@ -193,6 +194,8 @@ def _bands(
     tables = {prob: posterior.predict(frame, prob, **noise).reindex(columns=COLUMNS) for prob in _PROBS}
     for band, subject in (("mean", "the mean"), ("obs", "an observation")):
         mean, sd = tables[_PROBS[0]][["mean", f"{band}_sd"]].to_numpy().T
+        if band == "obs" and rows.trials is not None:
+            mean = mean * rows.trials
         twin = (observation if band == "obs" else mean for mean, observation in sampled.predictions(rows, rows.weights))
         draws = np.concatenate([part.simulate(rng) for part in twin if part is not None])
         yield Quantities(
@@ -203,4 +206,5 @@ def _bands(
             _interval_ends(tables, f"{band}_"),
             partial(predicted_marginals, route, rows, band == "obs"),
             draws.reshape(len(rows), *sampled.values.shape[:2]),
+            is_discrete=band == "obs" and route.model.family.is_discrete,
         )

@@ -59,6 +59,27 @@ def normal_scores(parts: Iterable[Marginals], values: np.ndarray) -> np.ndarray:
     return scores.reshape(values.shape)
 
 
+def randomised_scores(
+    parts: Iterable[Marginals], above: np.ndarray, up_to: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """For draws known only to lie `above` one value and `up_to` another, as counts and censored readings are.
+
+    Each takes a uniform place between the CDF's values at its two ends, which makes it standard normal if it is right.
+    """
+    ends, start = np.stack([above, up_to], axis=1).reshape(len(above), 2, -1), 0
+    shares = np.empty(ends.shape)
+    for part in parts:
+        rows = slice(start, start + len(part))
+        finite = np.where(np.isfinite(ends[rows]), ends[rows], ends[rows, ::-1])
+        # Both ends of any range that holds many draws are among the knots, so there nothing is interpolated.
+        knots = np.sort(np.hstack(np.quantile(finite, _KNOTS, axis=2, method="nearest")), axis=1)
+        lines = zip(finite, knots, _to_scores(part.cdf(knots)))
+        shares[rows], start = special.ndtr([np.interp(*line) for line in lines]), rows.stop
+    shares = np.where(np.isfinite(ends), shares, ends > 0)
+    places = shares[:, 0] + (shares[:, 1] - shares[:, 0]) * rng.random(shares[:, 0].shape)
+    return _to_scores(places).reshape(above.shape)
+
+
 def _wide_or_narrow(sd: float) -> str:
     return f"{abs(sd - 1):.0%} too {'wide' if sd > 1 else 'narrow'}"
 

@@ -9,19 +9,44 @@ from bayesreg.api.curve_problem import CurveProblem
 from bayesreg.api.posterior import Posterior
 from bayesreg.api.verbs import pose_for_sampling, sampled_posterior
 from bayesreg.data.dataset import Model
+from bayesreg.data.rows import Rows
 from bayesreg.errors import ConvergenceError, InputError, brief
 from bayesreg.reconciliation.comparison import Comparison
 from bayesreg.reconciliation.given import Arrangement, find_arrangement, read_draws, seems_shuffled
 from bayesreg.reconciliation.quantities import predicted_marginals, some_rows
 from bayesreg.reconciliation.report import Report, conclude
-from bayesreg.reconciliation.statistical import Statistic, compare_draws, normal_scores, statistics_of
+from bayesreg.reconciliation.statistical import (
+    Statistic,
+    compare_draws,
+    normal_scores,
+    randomised_scores,
+    statistics_of,
+)
 from bayesreg.results.diagnostics import diagnose
+from bayesreg.results.route import Route
 from bayesreg.twin.backend import pytensor_in_double
 
+# Fixed, so that a report can be repeated, and unlike any seed that is likely to have made the draws.
+_SCORES_SEED = 0x5C0_2E5
 _SHUFFLED = (
     "Many draws repeat ones that are not next to them, so they seem to have been shuffled or resampled, and their "
     "error cannot be judged. Pass each chain in the order in which it was drawn."
 )
+
+
+def _observation_scores(route: Route, rows: Rows, y: np.ndarray) -> np.ndarray:
+    """A draw at or beyond a row's limit says only that it is so, whether or not it has been clipped."""
+    marginals, rng = predicted_marginals(route, rows, of_observations=True), np.random.default_rng(_SCORES_SEED)
+    if route.model.family.is_discrete:
+        return randomised_scores(marginals, y - 1.0, y, rng)
+    if rows.limits is None:
+        return normal_scores(marginals, y)
+    lower, upper = (limit[:, None, None] for limit in rows.limits)
+    above, up_to = (
+        np.where(y <= lower, -np.inf, np.minimum(y, upper)),
+        np.where(y >= upper, np.inf, np.maximum(y, lower)),
+    )
+    return randomised_scores(marginals, above, up_to, rng)
 
 
 def _predictive_statistics(
@@ -36,7 +61,7 @@ def _predictive_statistics(
     if y.shape != (posterior.n, draws["posterior"].sizes["chain"], draws["posterior"].sizes["draw"]):
         return []
     chosen, rows = some_rows(origin.dataset(data, "check").rows)
-    scores = normal_scores(predicted_marginals(route, rows, of_observations=True), arrangement.arranged(y[chosen]))
+    scores = _observation_scores(route, rows, arrangement.arranged(y[chosen]))
     return statistics_of("predictions", [f"an observation at row {row}" for row in chosen], scores, route.error)
 
 
@@ -105,7 +130,7 @@ def reconcile(
     try:
         route = problem.posterior()
     except ConvergenceError as error:
-        if not isinstance(problem, CurveProblem) or model.has_noise_shape:
+        if not isinstance(problem, CurveProblem) or problem.model.has_noise_shape:
             raise
         route, notes = problem.posterior(correct=False), [str(error)]
     posterior, chosen = Posterior(problem.origin, route), route.model.printed_evidence_names
