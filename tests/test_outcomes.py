@@ -251,6 +251,14 @@ def test_other_outcomes_are_refused_with_a_cure(y, cure):
     assert_array_equal(rows_of(br.Linear(f"{cure} ~ x", family="bernoulli"), {"x": X, "y": y}).y[:-1], YES[:-1])
 
 
+def test_cures_for_arrays_and_for_a_forgotten_family(tmp_path):
+    for y in (labelled(-1, 1), list("abcabcab")):
+        with pytest.raises(br.InputError, match="pass y == (1|'c') in place of y"):
+            pose(br.Linear(family="bernoulli"), (X, y))
+    with pytest.raises(br.InputError, match="labels 'no', 'yes'.*family=.bernoulli."):
+        pose(LINE, written(pd.DataFrame({"x": X, "y": labelled("no", "yes")}), tmp_path / "a.csv"))
+
+
 def test_a_misspelt_success_is_refused():
     with pytest.raises(br.InputError, match="Did you mean 'yes'"):
         pose(br.Linear("I(y == 'Yes') ~ x", family="bernoulli"), {"x": X, "y": labelled("no", "yes")})

@@ -163,7 +163,7 @@ def _binary(y: np.ndarray | pd.Series, basis: ArrayBasis) -> np.ndarray:
         basis.outcomes = basis.outcomes or [0, 1]
         return y
     labels = as_values(y, "y", TEXT)[1]
-    basis.outcomes = basis.outcomes or two_labels("y", labels)
+    basis.outcomes = basis.outcomes or two_labels(None, labels)
     return zeros_and_ones("y", labels, basis.outcomes, y.index)
 
 

@@ -208,7 +208,7 @@ def _with_outcome(model: Model, rows: Rows) -> Rows:
         sides = zip(model.censored, (-np.inf, np.inf))
         rows.limits = Limits(*(np.full(len(rows), absent if own is None else own) for own, absent in sides))
         rows.y = within_limits(rows.y, rows.limits, rows.labels)
-    rows.y = checked_response(model.likelihood, "y", rows)
+    rows.y = checked_response(model.likelihood, None, rows)
     return rows
 
 

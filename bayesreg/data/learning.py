@@ -26,7 +26,7 @@ from bayesreg.names import quote
 from bayesreg.threads import map_in_threads
 
 _MANY_ROWS = 50_000
-NO_ROWS = "The data has no rows to fit: it is empty, or every row has a missing value or a weight of zero."
+NO_ROWS = "The data has no rows to fit: it is empty, or every row has a missing value, a weight of zero or no trials."
 
 
 def on_complete_rows(

@@ -12,12 +12,18 @@ from bayesreg.model.families import Family, Outcome
 from bayesreg.model.groups import Level
 
 _CURES = {
-    Outcome.BINARY: 'For counts out of a total, use family="binomial". To choose the success, write I({y} == {top}).',
+    Outcome.BINARY: 'For counts out of a total, use family="binomial". {choice}',
     Outcome.SUCCESSES: "Give the number of successes, and not their share.",
     Outcome.COUNT: "For a rate, give the count, and add offset(log(exposure)) to the formula.",
     Outcome.POSITIVE: "If a zero is a reading below some limit, fit log({y}) with censored=(limit, None).",
     Outcome.SHARE: 'Divide a percentage by 100. For counts out of a total, use family="binomial".',
 }
+
+
+def _choice(response: str | None, level: str) -> str:
+    """How to say which outcome is the success. Arrays have no formula, and so no `response`."""
+    call = f"write I({response} == {level})" if response else f"pass y == {level} in place of y"
+    return f"To choose the success, {call}."
 
 
 def _is_count(values: np.ndarray) -> np.ndarray:
@@ -40,8 +46,8 @@ def checked_trials(trials: np.ndarray, index: pd.Index) -> np.ndarray:
     return trials
 
 
-def checked_response(family: Family, response: str, rows: Rows) -> np.ndarray:
-    """y, if the family can give every value of it."""
+def checked_response(family: Family, response: str | None, rows: Rows) -> np.ndarray:
+    """y, if the family can give every value of it. `response` is None for arrays."""
     if family.outcome is Outcome.REAL:
         return rows.y
     y = _whole(rows.y) if family.is_discrete else rows.y
@@ -61,22 +67,22 @@ def checked_response(family: Family, response: str, rows: Rows) -> np.ndarray:
         if rows.trials is not None and y[bad[0]] > rows.trials[bad[0]]:
             value += f" out of {rows.trials[bad[0]]:.15g}"
         elif y[bad[0]] >= 0 or family.outcome is Outcome.BINARY:
-            cure = " " + _CURES[family.outcome].format(y=response, top=f"{y.max():.15g}")
+            cure = " " + _CURES[family.outcome].format(y=response or "y", choice=_choice(response, f"{y.max():.15g}"))
         others = f", and is wrong in {locate(rows.labels, bad[1:])} too" if len(bad) > 1 else ""
         raise InputError(
-            f"For the {family.name} family, {response} must be {family.outcome.value}, but it is {value} in "
+            f"For the {family.name} family, {response or 'y'} must be {family.outcome.value}, but it is {value} in "
             f"{locate(rows.labels, bad[:1])}{others}.{cure}"
         )
     return y
 
 
-def two_labels(response: str, labels: Labels) -> list[Level]:
+def two_labels(response: str | None, labels: Labels) -> list[Level]:
     """Failure and then success: in their declared order, or else sorted without regard to case."""
     used = labels if labels.declared and len(labels.levels) == 2 else labels.in_use()
     if len(used.levels) != 2:
-        cure = f" To choose the success, write I({response} == {used.levels[-1]!r})." if used.levels else ""
+        cure = " " + _choice(response, repr(used.levels[-1])) if used.levels else ""
         raise InputError(
-            f"For the bernoulli family, {response} must have two labels, and it has {len(used.levels):,}: "
+            f"For the bernoulli family, {response or 'y'} must have two labels, and it has {len(used.levels):,}: "
             f"{listing(used.levels, 5)}.{cure}"
         )
     if used.declared or not all(isinstance(level, str) for level in used.levels):

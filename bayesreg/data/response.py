@@ -19,12 +19,13 @@ from bayesreg.data.outcomes import (
     zeros_and_ones,
 )
 from bayesreg.data.rows import Limits, Rows
-from bayesreg.errors import InputError, brief, locate
+from bayesreg.errors import InputError, brief, listing, locate
 from bayesreg.model import expression
 from bayesreg.model.expression import Node
 from bayesreg.model.factors import Factor
 from bayesreg.model.families import Family, Limit, Outcome
 from bayesreg.model.groups import Level
+from bayesreg.reading.cells import is_missing, is_not_detected
 from bayesreg.reading.column import Column, Conventions, marked_sides
 
 type States = Mapping[str, transforms.State]
@@ -82,9 +83,23 @@ class Response:
             return [f"The model is of the chance that {self.name}."]
         return [success_note(self.name, self.outcomes)]
 
+    def _require_no_yes_or_no(self, cells: pd.Series) -> None:
+        """Two words in place of numbers call for another family, which the reader's own error could not say."""
+        cells = cells.dropna()
+        words = [cell for cell in cells.astype("str").unique()[:4] if not is_missing(cell)]
+        are_words = all(word.isalpha() and not is_not_detected(word) for word in words)
+        if len(words) == 2 and are_words and isinstance(cells.iloc[0], str):
+            raise InputError(
+                f"Column {cells.name!r} has the labels {listing(words)}, and the {self.family.name} family needs "
+                'numbers. For a response of two outcomes, use family="bernoulli" (--family bernoulli).'
+            )
+
     def without_marks(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
         """The frame with a cell such as <0.05 as its number, and the side of each row's mark if there are any."""
-        if (name := self.measured_column) is None or (sides := marked_sides(cells := frame[name])) is None:
+        if (name := self.measured_column) is None or (cells := frame[name]).dtype.kind not in "OU":
+            return frame, None
+        if (sides := marked_sides(cells)) is None:
+            self._require_no_yes_or_no(cells)
             return frame, None
         if not self.censored:
             first = np.flatnonzero(sides)[0]
