@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -28,8 +27,10 @@ from bayesreg.threads import in_threads
 
 # Where the columns' sds are within this ratio, the two default priors are as good as the same.
 _ALIKE = 1.25
-# A probability is averaged over so many draws. Within this of 0 or 1, its digits are kept by working in logs.
-_DRAWS, _TAIL = 1024, 1e-6
+# A probability is averaged over about so many draws.
+_DRAWS = 512
+# Outside this range it has lost too many digits to give its log odds, so the average is taken in logs.
+_LEAST, _MOST = 1e-290, 1 - 1e-8
 
 
 def _counted(rows: Rows, sample_weight: Any) -> Summary:
@@ -239,10 +240,11 @@ class BayesianClassifier(ClassifierMixin, BaseEstimator):
     def _log_odds(self, X: np.ndarray) -> np.ndarray:
         link, draws = LINKS[self._link], self._predictor_draws(X)
         chances = link.mean(draws) @ self._weights
-        log_odds = special.logit(chances)  # Rounding may leave NaN, but only in the far rows.
-        if (is_far := np.minimum(chances, 1 - chances) < _TAIL).any():
-            far, total = draws[is_far], partial(special.logsumexp, axis=1, b=self._weights)
-            log_odds[is_far] = total(link.log_mean(far)) - total(link.log_rest(far))
+        log_odds = special.logit(chances)
+        if (is_low := chances < _LEAST).any():
+            log_odds[is_low] = special.logsumexp(link.log_mean(draws[is_low]), axis=1, b=self._weights)
+        if (is_high := chances > _MOST).any():
+            log_odds[is_high] = -special.logsumexp(link.log_rest(draws[is_high]), axis=1, b=self._weights)
         return log_odds
 
     def decision_function(self, X: Any) -> np.ndarray:
