@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -25,6 +26,8 @@ from bayesreg.results.route import Marginals, Mode, blocks
 
 # A family's CDF is costly, so the mixture for a new observation has only about so many components.
 _COMPONENTS = 1024
+# A moment is hardly set by draws unless the tail's order is this far above its own. Below the next, a tail is long.
+_ORDER_MARGIN, _LONG_TAIL = 0.3, 3.0
 
 
 def unseen_variances(model: Layout, rows: Rows, theta: Mapping[str, np.ndarray]) -> np.ndarray | None:
@@ -82,6 +85,15 @@ def predictions_at_a_mode(
         )
 
 
+class _Predictors(NamedTuple):
+    """The `values` have a row for each draw. A row `is_unseen` if it is in a new group, or past a smooth's knots."""
+
+    part: slice
+    rows: Rows
+    values: np.ndarray
+    is_unseen: np.ndarray
+
+
 class FamilyDraws(WeightedDraws):
     """Under a link, a prediction's mean is on the scale of y. For a binomial it is the probability."""
 
@@ -120,41 +132,62 @@ class FamilyDraws(WeightedDraws):
         scores[order] = special.ndtri(np.clip(np.cumsum(self.weights[order]) - self.weights[order] / 2, 1e-9, 1 - 1e-9))
         return scores
 
-    def _predictors(self, rows: Rows) -> Iterator[tuple[slice, Rows, np.ndarray]]:
-        """For a few rows at a time, with a row for each draw."""
+    def _predictors(self, rows: Rows) -> Iterator[_Predictors]:
+        """For a few rows at a time."""
         rows, theta = rows.coded_by(self.model.levels), self.model.printed_theta(self.values)
         for part in blocks(len(rows), len(self.weights), 1 << 18):
-            piece = rows.take(part)
-            predictors = self._defined(piece, self._known_predictors(piece, self.values))
+            piece, is_unseen = rows.take(part), np.zeros(part.stop - part.start, bool)
+            values = self._defined(piece, self._known_predictors(piece, self.values))
             if (variances := unseen_variances(self.model, piece, theta)) is not None:
-                predictors = predictors + np.sqrt(variances) * self._scores[:, None]
-            yield part, piece, predictors
+                values, is_unseen = values + np.sqrt(variances) * self._scores[:, None], variances.any(axis=0)
+            yield _Predictors(part, piece, values, is_unseen)
 
-    def _marginals(self, values: np.ndarray) -> WeightedMarginals:
-        return WeightedMarginals(np.ascontiguousarray(values.T), self.weights, self.orders.min())
+    def _marginals(self, values: np.ndarray, orders: np.ndarray | float = np.inf) -> WeightedMarginals:
+        orders = np.minimum(orders, self.orders.min())
+        is_positive = self.model.link != IDENTITY
+        return WeightedMarginals(np.ascontiguousarray(values.T), self.weights, orders, is_positive)
 
     def predictors(self, rows: Rows) -> Iterator[Marginals]:
-        return (self._marginals(predictors) for _, _, predictors in self._predictors(rows))
+        return (replace(self._marginals(own.values), is_positive=False) for own in self._predictors(rows))
+
+    def _orders(self, predictors: _Predictors) -> np.ndarray:
+        """Below which each row's mean has moments, as far as the draws can show them.
+
+        Under the log link, a normal effect whose own sd has a long tail gives the mean a longer one.
+        """
+        orders = np.full(len(predictors.rows), np.inf)
+        if self.model.link == "log" and not self.model.family.mean_is_a_probability and predictors.is_unseen.any():
+            near, far = self._marginals(predictors.values[:, predictors.is_unseen]).quantiles([0.99, 0.999]).T
+            orders[predictors.is_unseen] = np.log(10) / (far - near) - _ORDER_MARGIN
+        return orders
 
     @cached_property
-    def _components(self) -> tuple[np.ndarray, np.ndarray, NoiseValues]:
-        chosen, weights = run_of(self.weights, slice(0, _COMPONENTS))
-        return chosen, weights, with_sigma(self.model, self.model.printed_theta(self.values[chosen]))
+    def _components(self) -> tuple[np.ndarray, np.ndarray]:
+        return run_of(self.weights, slice(0, _COMPONENTS))
 
-    def _observations(self, rows: Rows, predictors: np.ndarray) -> FamilyMixture:
-        """Some of the draws, moved so that each row's predictor keeps the mean and the sd that it has in all."""
-        chosen, weights, noise = self._components
-        mean = self.weights @ predictors
-        gaps = predictors[chosen] - weights @ predictors[chosen]
-        stretch = np.sqrt((self.weights @ np.square(predictors - mean)) / (weights @ np.square(gaps) + 1e-300))
-        return observations(self.model, rows, mean + np.minimum(stretch, 2) * gaps, noise, weights)
+    @np.errstate(all="ignore")
+    def _observations(self, rows: Rows, predictors: np.ndarray, orders: np.ndarray) -> FamilyMixture:
+        """From some of the draws, moved to have the spread and the mean of all. A long tail needs them all."""
+        (chosen, weights), model = self._components, self.model
+        if (orders < _LONG_TAIL).any():
+            return replace(observations(model, rows, predictors, self._noise, self.weights), orders=orders)
+        centre, gaps = self.weights @ predictors, predictors[chosen] - weights @ predictors[chosen]
+        stretch = np.sqrt((self.weights @ np.square(predictors - centre)) / (weights @ np.square(gaps) + 1e-300))
+        some = centre + np.minimum(stretch, 2) * gaps
+        if model.link != IDENTITY:
+            here, above = (weights @ means_of(model, some + step) for step in (0, 1e-4))
+            shift = 1e-4 * (self.weights @ means_of(model, predictors) - here) / (above - here)
+            some += np.clip(np.nan_to_num(shift), -0.5, 0.5)
+        return observations(
+            model, rows, some, {name: np.take(own, chosen) for name, own in self._noise.items()}, weights
+        )
 
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
-        for part, piece, predictors in self._predictors(rows):
-            observation = None
+        for own in self._predictors(rows):
+            observation, orders = None, self._orders(own)
             if weights is not None:
-                observation = self._observations(replace(piece, weights=weights[part]), predictors)
-            yield self._marginals(means_of(self.model, predictors)), observation
+                observation = self._observations(replace(own.rows, weights=weights[own.part]), own.values, orders)
+            yield self._marginals(means_of(self.model, own.values), orders), observation
 
     @np.errstate(all="ignore")
     def log_likelihood(self, rows: Rows, draws: np.ndarray) -> np.ndarray:

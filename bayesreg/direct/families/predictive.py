@@ -18,11 +18,15 @@ _FARTHEST = {Outcome.REAL: 1e300, Outcome.POSITIVE: 700.0, Outcome.SHARE: 700.0}
 
 @dataclass
 class FamilyMixture:
-    """Quantity i has the distribution `given`[i, k] with the probability `weights`[k]."""
+    """Quantity i has the distribution `given`[i, k] with the probability `weights`[k].
+
+    The centres may have a tail that leaves it moments only below its entry in `orders`.
+    """
 
     family: Family
     given: Given
     weights: np.ndarray
+    orders: np.ndarray | float = np.inf
 
     def __len__(self) -> int:
         return len(self.given.centre)
@@ -40,7 +44,8 @@ class FamilyMixture:
         means, variances = np.broadcast_arrays(*self.distribution.moments(self.given))
         mean, is_infinite = means @ self.weights, np.isinf(variances)
         variance = (np.where(is_infinite, 0, variances) + (means - mean[:, None]) ** 2) @ self.weights
-        return mean, np.where(is_infinite @ self.weights > _NEGLIGIBLE, np.inf, np.sqrt(variance))
+        has_sd = (is_infinite @ self.weights <= _NEGLIGIBLE) & (self.orders > 2)
+        return np.where(np.greater(self.orders, 1), mean, np.inf), np.where(has_sd, np.sqrt(variance), np.inf)
 
     def _cdf(self, which: np.ndarray | slice, y: np.ndarray) -> np.ndarray:
         return self.distribution.cdf(y[:, None], self.given.take(which)) @ self.weights
@@ -66,6 +71,9 @@ class FamilyMixture:
             slopes = means if outcome is Outcome.POSITIVE else means * (1 - means)
             means, variances = given.centre, np.fmin(variances / slopes**2, 1e4)
         centre = means @ self.weights
+        if self.is_discrete and np.any(np.less(self.orders, np.inf)):
+            centre = np.exp(given.centre @ self.weights)
+            return centre, centre + 1
         return centre, np.sqrt((variances + (means - centre[:, None]) ** 2) @ self.weights)
 
     def _bracket(self, prob: float, guess: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesreg.direct.generalised.density import Density, Frame
+from bayesreg.direct.generalised.density import Density, Frame, Station
 from bayesreg.direct.generalised.newton import Local, climb_to_mode
 from bayesreg.direct.generalised.propagation import parabolas_at, propagated
 from bayesreg.direct.generalised.quadrature import hermite_rule
@@ -15,6 +15,7 @@ from bayesreg.direct.generalised.subsample import Subsample
 from bayesreg.direct.integrators.peak import Peak, climb
 from bayesreg.direct.integrators.sobol import sobol_points
 from bayesreg.errors import ConvergenceError
+from bayesreg.threads import map_in_threads
 
 _NODES = (3, 5, 7, 11, 17, 27, 45, 75)
 _MOST_NODES = 1500
@@ -90,7 +91,7 @@ def _theta_peak(density: Density) -> Peak:
     frame = density.frame
     if not frame.n_theta:
         return Peak(np.empty(0), 0.0, np.empty((0, 0)))
-    return climb(density.along(range(frame.n_theta)), frame.reference.point.theta, ROUNDING, 1e-2)
+    return climb(density.of_theta, frame.reference.point.theta, ROUNDING, 1e-2)
 
 
 def _has_settled(frame: Frame, peak: Peak) -> bool:
@@ -98,18 +99,35 @@ def _has_settled(frame: Frame, peak: Peak) -> bool:
     return bool(gap @ peak.curvature @ gap < 0.5)
 
 
+def _station(local: Local) -> Station:
+    return Station(local, propagated(local, parabolas_at(local)))
+
+
+def _station_at(frame: Frame, theta: np.ndarray) -> Station:
+    joint, start = frame.joint, frame.local_at(theta)
+    if start.height == -np.inf:
+        start = joint.at(frame.reference.point._replace(theta=theta))
+    return _station(joint.at(climb_to_mode(replace(joint, moving=()).at(start.point), 0.1).local.point))
+
+
 def centred(mode: Local, nodes: int) -> tuple[Frame, Peak]:
     """From a joint mode, the parabolas and θ are each fitted to the other, until θ stays where it is."""
-    local = mode
-    for _ in range(25):
-        frame = Frame(local, propagated(local, parabolas_at(local)))
+    station = _station(mode)
+    for count in range(25):
+        frame = Frame([station])
         if not frame.form.is_proper:
             raise ConvergenceError("The posterior has no peak that can be found. Give firmer priors, or use br.sample.")
         peak = _theta_peak(Density(frame, nodes))
-        if _has_settled(frame, peak) or (frame.is_static and local is not mode):
+        if _has_settled(frame, peak) or (frame.is_static and count):
             break
-        start = frame.local_at(peak.point)
-        if start.height == -np.inf:
-            start = mode.joint.at(local.point._replace(theta=peak.point))
-        local = mode.joint.at(climb_to_mode(replace(mode.joint, moving=()).at(start.point), 1e-2).local.point)
+        station = _station_at(frame, peak.point)
     return frame, peak
+
+
+def with_outposts(frame: Frame, peak: Peak) -> Frame:
+    """With more stations, since a larger sd lets the predictors wander to where the rows' weights are different."""
+    sds, size = np.sqrt(peak.cov.diagonal()), frame.n_theta
+    moves = [distance * unit for unit in np.eye(size) for distance in (-2, 1.5, 3)]
+    moves += [np.full(size, distance / np.sqrt(size)) for distance in (2, 3.5) if size > 1]
+    outposts = map_in_threads(lambda move: _station_at(frame, peak.point + sds * move), moves)
+    return Frame([*frame.stations, *(own for own in outposts if np.isfinite(own.parabolas).all())], sds)

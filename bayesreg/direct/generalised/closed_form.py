@@ -7,6 +7,7 @@ that an sd near zero loses nothing.
 """
 
 import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +44,11 @@ def summed(design: Design, slopes: np.ndarray) -> Pair:
 
 
 class Information(NamedTuple):
-    """The weighted cross-products: within w; within each level, as (column, column, level); and between the two, as
-    (column, level, member)."""
+    """The weighted cross-products at some points.
+
+    Those within w have the shape (point, member, member), those within each level (column, column, point, level), and
+    those between the two (column, point, level, member).
+    """
 
     within_w: np.ndarray
     within_levels: np.ndarray
@@ -56,10 +60,24 @@ class Information(NamedTuple):
         for part in blocks(len(weights), 1, max(4096, design.size)):
             gram += (columns[:, part] * weights[part]) @ columns[:, part].T
         if not levels:
-            return cls(gram, np.empty((0, 0, 0)), np.empty((0, 0, design.size)))
+            return cls(gram[None], np.empty((0, 0, 1, 0)), np.empty((0, 1, 0, design.size)))
         weighted = levels.Z * weights
         between = np.array([levels.sums(columns * own).T for own in weighted])
-        return cls(gram, levels.sums(weighted[:, None] * levels.Z), between)
+        return cls(gram[None], levels.sums(weighted[:, None] * levels.Z)[:, :, None], between[:, None])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Information"]) -> "Information":
+        return cls(*(np.concatenate(own, axis) for own, axis in zip(zip(*parts), (0, 2, 1))))
+
+    def blended(self, shares: np.ndarray) -> "Information":
+        """With a point for each row of `shares` of these points."""
+        size, n_levels, n_members = len(self.between), *self.between.shape[2:]
+        between = shares @ self.between.reshape(size, shares.shape[1], n_levels * n_members)
+        return Information(
+            np.tensordot(shares, self.within_w, 1),
+            shares @ self.within_levels,
+            between.reshape(size, len(shares), n_levels, n_members),
+        )
 
 
 def _cholesky(matrices: np.ndarray) -> np.ndarray:
@@ -85,22 +103,24 @@ def _substituted(lower: np.ndarray, right: np.ndarray, transposed: bool) -> np.n
 
 
 class ClosedForm:
-    """At each point of a `prior`, with all the weights multiplied by that point's `strength`.
+    """At each point of a `prior`, and of the information.
 
     `lower` is the Cholesky factor of w's precision, and `level_lower` is that of each level's v given w.
     """
 
-    def __init__(self, information: Information, prior: Prior, strength: np.ndarray) -> None:
-        self.prior, within_w = prior, information.within_w
-        root, precision = prior.root * np.sqrt(strength), strength[:, None, None] * within_w
-        self.level_lower = root_of_identity_plus(np.einsum("aip,abj,bkp->ikpj", root, information.within_levels, root))
-        links = np.einsum("aip,ajm->ipjm", root * np.sqrt(strength), information.between)
-        self.links = solve_lower(self.level_lower[..., None], links)
-        for own in self.links:
-            precision -= own.mT @ own
-        if len(links):
+    def __init__(self, information: Information, prior: Prior) -> None:
+        self.prior, root, precision = prior, prior.root, information.within_w.copy()
+        self.level_lower = root_of_identity_plus(np.einsum("aip,abpj,bkp->ikpj", root, information.within_levels, root))
+        # L⁻¹·rootᵀ for each level, which is small, is applied to the long rows of `between` in one step.
+        maps = solve_lower(self.level_lower[:, :, None], root.swapaxes(0, 1)[..., None])
+        self.links = np.zeros(information.between.shape)
+        for links, loads in zip(self.links, maps):
+            for load, between in zip(loads, information.between):
+                links += load[..., None] * between
+            precision -= links.mT @ links
+        if len(self.links):
             # What the levels leave of a column may be all rounding.
-            precision += strength[:, None, None] * np.diag(1e-13 * within_w.diagonal())
+            precision += 1e-13 * information.within_w * np.eye(precision.shape[1])
         prior.add_precision(precision)
         self.lower = _cholesky(precision)
 
@@ -125,12 +145,10 @@ class ClosedForm:
         w = self.coloured(_substituted(self.lower, rest, transposed=False) + white)
         return Pair(w, solve_transposed(self.level_lower, half - (self.links @ w[:, :, None])[..., 0]))
 
-    def peak(self, pulls: Pair, strength: np.ndarray, white: np.ndarray | float = 0.0) -> Pair:
+    def peak(self, pulls: Pair, white: np.ndarray | float = 0.0) -> Pair:
         """The mean, where `pulls` is the parabolas' gradient in w and u at zero."""
-        prior = self.prior
-        of_prior = prior.log_density(np.zeros((prior.count, prior.design.size)))[1]
-        of_levels = prior.on_white(np.broadcast_to(pulls.v, (len(pulls.v), prior.count, pulls.v.shape[2])))
-        return self.solve(Pair(strength[:, None] * pulls.w + of_prior, strength[:, None] * of_levels), white)
+        of_prior = self.prior.log_density(np.zeros(pulls.w.shape))[1]
+        return self.solve(Pair(pulls.w + of_prior, self.prior.on_white(pulls.v)), white)
 
     def predictor_variances(self) -> np.ndarray:
         """Of each row, at the one point."""

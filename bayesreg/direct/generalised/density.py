@@ -9,10 +9,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from bayesreg.direct.generalised.closed_form import ClosedForm, Information, Parabolas, summed
+from bayesreg.direct.generalised.closed_form import ClosedForm, Information, Pair, Parabolas, summed
 from bayesreg.direct.generalised.design import Prior
-from bayesreg.direct.generalised.newton import ONE, Local, Point, noise_values
+from bayesreg.direct.generalised.newton import Local, Point, noise_values
 from bayesreg.direct.generalised.quadrature import Integrand, hermite_rule
 from bayesreg.direct.generalised.subsample import Subsample
 from bayesreg.direct.terms.noise import NoiseValues
@@ -20,8 +21,10 @@ from bayesreg.direct.theta import Theta
 from bayesreg.results.route import blocks
 from bayesreg.threads import map_in_threads
 
-_ROW_CELLS = 1 << 16
+_ROW_CELLS, _CLOSED_CELLS = 1 << 16, 1 << 19
 _MOST_AT_ONCE = 256
+_BLENDED_SDS = 0.8
+_TRUSTED = 1.0
 
 
 class Placed(NamedTuple):
@@ -39,37 +42,58 @@ def _some(noise: NoiseValues, part: slice) -> NoiseValues:
     return {name: own[part] if isinstance(own, np.ndarray) and own.ndim else own for name, own in noise.items()}
 
 
-class Frame:
-    """The closed form that these `parabolas` give, which were made at the θ of `reference`."""
+class Station(NamedTuple):
+    """Parabolas that were made at the θ of a `local`."""
 
-    def __init__(self, reference: Local, parabolas: Parabolas) -> None:
-        self.reference, self.parabolas, self.joint = reference, parabolas, reference.joint
-        design, model = self.joint.design, self.joint.design.model
-        self.n_theta = len(reference.point.theta)
-        self.information = Information.of(design, parabolas.weights)
-        self.pulls = summed(design, parabolas.slopes_at(design.offset)[None])
-        self.form = ClosedForm(self.information, reference.prior, ONE)
-        self.mean = self.form.peak(self.pulls, ONE)
-        self.log_information = self.joint.likelihood.log_information(reference.noise)
+    local: Local
+    parabolas: Parabolas
+
+    def sums(self) -> tuple[Information, Pair]:
+        design, parabolas = self.local.joint.design, self.parabolas
+        return Information.of(design, parabolas.weights), summed(design, parabolas.slopes_at(design.offset)[None])
+
+
+class Frame:
+    """The closed form at any θ, from a blend of the parabolas of the nearest `stations`. The first is at the centre.
+
+    Distances in θ are measured in its `sds`.
+    """
+
+    def __init__(self, stations: Sequence[Station], sds: np.ndarray | float = 1.0) -> None:
+        self.stations, self.sds, self.reference = stations, sds, stations[0].local
+        self.joint, self.n_theta = self.reference.joint, len(self.reference.point.theta)
+        informations, pulls = zip(*(own.sums() for own in stations))
+        self.information = Information.joined(informations)
+        self.pulls = Pair(np.vstack([own.w for own in pulls]), np.hstack([own.v for own in pulls]))
+        self.form = ClosedForm(informations[0], self.reference.prior)
+        self.mean = self.form.peak(pulls[0])
+        self.log_informations = np.hstack([self.joint.likelihood.log_information(own.local.noise) for own in stations])
         # Where θ is only the noise's, one factorisation serves every point.
+        model = self.joint.design.model
         self.is_static = not model.groupings and not any(own.scale in model.unknown_scales for own in model.blocks)
 
+    def _shares(self, coordinates: np.ndarray) -> np.ndarray:
+        places = np.array([own.local.point.theta for own in self.stations])
+        distances = np.square((coordinates.T[:, None] - places) / self.sds).sum(axis=2)
+        return special.softmax(-distances / 2 / _BLENDED_SDS**2, axis=1)
+
     def place(self, points: np.ndarray) -> Placed:
-        theta, z, count = (
-            self.joint.space.theta(list(points[: self.n_theta])),
-            points[self.n_theta :].T,
-            points.shape[1],
-        )
+        coordinates, z, count = points[: self.n_theta], points[self.n_theta :].T, points.shape[1]
+        theta = self.joint.space.theta(list(coordinates))
         prior = Prior(self.joint.design, theta, count)
-        log_strength = (
-            self.joint.likelihood.log_information(noise_values(theta)) - self.log_information + np.zeros(count)
-        )
+        # The weights follow the noise's parameters, as they follow 1/σ² in the normal family.
+        log_information = self.joint.likelihood.log_information(noise_values(theta)) + np.zeros(count)
+        log_strengths = log_information[:, None] - self.log_informations
         if self.is_static:
-            w = self.mean.w + self.form.coloured(z) * np.exp(-log_strength / 2)[:, None]
-            log_det = self.form.log_det + z.shape[1] * log_strength / 2
+            # The mean follows the noise's parameters in a straight line, but only as far as that can be trusted.
+            moves = _TRUSTED * np.tanh((coordinates.T - self.reference.point.theta) / _TRUSTED)
+            w = self.mean.w + moves @ self.reference.follows + self.form.coloured(z) * np.exp(-log_strengths / 2)
+            log_det = self.form.log_det + z.shape[1] * log_strengths[:, 0] / 2
             return Placed(theta, prior, w, self.mean.v, self.form.level_lower, log_det)
-        form = ClosedForm(self.information, prior, np.exp(log_strength))
-        return Placed(theta, prior, *form.peak(self.pulls, np.exp(log_strength), z), form.level_lower, form.log_det)
+        shares = self._shares(coordinates) * np.exp(log_strengths)
+        form = ClosedForm(self.information.blended(shares), prior)
+        w, v = form.peak(Pair(shares @ self.pulls.w, shares @ self.pulls.v), z)
+        return Placed(theta, prior, w, v, form.level_lower, form.log_det)
 
     def point_of(self, other: Point) -> np.ndarray:
         """The inverse of `place`."""
@@ -92,12 +116,11 @@ class Frame:
 
     def parts(self, count: int) -> list[slice]:
         """Of so many points, sized so that each one's closed forms stay small."""
-        size, n_effects = (
-            self.joint.design.size + 1,
-            self.information.between[..., 0].size if self.joint.design.size else 1,
-        )
+        design = self.joint.design
+        size, n_effects = design.size + 1, design.levels.grouping.n_effects if design.levels else 0
         cells = size if self.is_static else size * (size + n_effects)
-        return list(blocks(count, max(cells, (1 << 20) // _MOST_AT_ONCE), 1 << 20))
+        most = _MOST_AT_ONCE * (1 if design.levels else 8)
+        return list(blocks(count, 1, int(np.clip(_CLOSED_CELLS // cells, 4, most))))
 
 
 @dataclass(frozen=True)
@@ -157,22 +180,6 @@ class Density:
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return self.with_w(points)[0]
 
-    def along(self, axes: Sequence[int]) -> "Restricted":
-        return Restricted(self, list(axes))
-
-
-@dataclass(frozen=True)
-class Restricted:
-    """The density along some `axes`, with the other coordinates at zero."""
-
-    density: Density
-    axes: list[int]
-
-    def embedded(self, coordinates: Sequence[np.ndarray]) -> np.ndarray:
-        frame, columns = self.density.frame, np.array(np.broadcast_arrays(*coordinates))
-        points = np.zeros((frame.n_theta + frame.joint.design.size, columns.shape[1]))
-        points[self.axes] = columns
-        return points
-
-    def __call__(self, coordinates: Sequence[np.ndarray]) -> np.ndarray:
-        return self.density(self.embedded(coordinates))
+    def of_theta(self, coordinates: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        """With w at its mean. The coordinates are rows of one length."""
+        return self(np.pad(np.asarray(coordinates), ((0, self.frame.joint.design.size), (0, 0))))

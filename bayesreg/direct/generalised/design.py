@@ -24,6 +24,9 @@ from bayesreg.direct.terms.groups import (
 from bayesreg.direct.theta import Theta
 from bayesreg.model.layout import Grouping, LinearLayout, NormalBlock
 
+# The integrator can fit its proposal to so many members of w.
+FEW = 8
+
 
 class PriorRows(NamedTuple):
     """rows @ w − targets is standard normal, times the product of the named `scales`."""
@@ -65,11 +68,11 @@ def largest_factor(model: LinearLayout) -> Grouping | None:
     return max(model.groupings, key=lambda own: own.n_effects, default=None)
 
 
-def _whitening(model: LinearLayout, summary: Summary, priors: Sequence[PriorRows], sd: float) -> np.ndarray:
+def _whitening(
+    model: LinearLayout, plain: np.ndarray, summary: Summary, priors: Sequence[PriorRows], sd: float
+) -> np.ndarray:
     """The triangle that turns w into the coefficients. `sd` is roughly that of the noise, on the predictor's scale."""
-    size, plain = len(model.names), np.ones(len(model.names), bool)
-    for block in model.blocks:
-        plain[block.columns] = block.scale not in model.unknown_scales
+    size = len(model.names)
     data = summary.pooled_rows()[:, :-1]
     data[0, 1:] += data[0, 0] * summary.shift[:-1]
     rows = np.vstack([data[:, data.shape[1] - size :] / sd, *(own.rows for own in priors)])[:, plain]
@@ -122,7 +125,10 @@ class Design:
         self.size = self.n_coef + sum(own.n_effects for own in self.minor)
 
         priors = coefficient_priors(model)
-        self.whitening = _whitening(model, summary, priors, sd)
+        learned = [column for block in model.blocks if block.scale in model.unknown_scales for column in block.columns]
+        # The coefficients that have no learned sd.
+        self.plain = np.setdiff1d(np.arange(self.n_coef), learned)
+        self.whitening = _whitening(model, self.plain, summary, priors, sd)
         self.log_jacobian = float(np.log(self.whitening.diagonal()).sum())
         self.priors = [own._replace(rows=own.rows @ self.whitening) for own in priors]
         self.prior_grams = [own.rows.T @ own.rows for own in self.priors]

@@ -119,9 +119,8 @@ def _least_squares_start(joint: Joint, theta: np.ndarray) -> Local:
 
 def _robust_starts(joint: Joint, plain: Local) -> list[Point]:
     """Rousseeuw's (1984) least median of squares, in the coefficients that have no learned sd."""
-    design, model, rng = joint.design, joint.design.model, np.random.default_rng(0)
-    learned = [column for block in model.blocks if block.scale for column in block.columns]
-    free = np.setdiff1d(np.arange(design.n_coef), learned)
+    design, rng = joint.design, np.random.default_rng(0)
+    free = design.plain
     if not 0 < len(free) <= min(_MOST_COLUMNS_FOR_SUBSETS, len(design.rows) / 2):
         return []
     judged = rng.permutation(len(design.rows))[:_JUDGED_ROWS]
@@ -133,13 +132,14 @@ def _robust_starts(joint: Joint, plain: Local) -> list[Point]:
     moves = np.linalg.solve(gram, X[subsets].mT @ residuals[subsets][..., None])[..., 0]
     middle = (len(judged) + len(free)) // 2
     sizes = np.partition(np.abs(residuals - moves @ X.T), middle, axis=1)[:, middle]
+    heavy_tailed = np.where([name == "nu" for name in joint.space.names], 0.0, plain.point.theta)
     starts: list[Point] = []
     for _ in range(_ROBUST_STARTS):
         if (size := sizes[best := sizes.argmin()]) == np.inf:
             break
         w = plain.point.w.copy()
         w[0, free] += moves[best]
-        starts.append(_with_sigma_from(joint, plain.point._replace(w=w), 1.5 * size))
+        starts.append(_with_sigma_from(joint, plain.point._replace(w=w, theta=heavy_tailed), size))
         # The next must be another fit, and not much worse.
         is_alike = np.sqrt(np.mean(np.square((moves - moves[best]) @ X.T), axis=1)) < 3 * size
         sizes = np.where(is_alike | (sizes > 2 * size), np.inf, sizes)

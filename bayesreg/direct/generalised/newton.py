@@ -20,7 +20,6 @@ _MOST_STEPS = 200
 _LONGEST_IN_A_LOG = 2.0
 # A step that gains nothing, and still moves a predictor by this share of its unit, is on its way to infinity.
 _STILL_MOVING = 5e-3
-ONE = np.ones(1)
 
 
 def noise_values(theta: Theta) -> NoiseValues:
@@ -57,8 +56,8 @@ class Joint:
     def fitted_to(self, parabolas: Parabolas, theta: np.ndarray) -> Point:
         """The closed form's mean."""
         design, prior = self.design, Prior(self.design, self.space.theta(list(theta)), 1)
-        form = ClosedForm(Information.of(design, parabolas.weights), prior, ONE)
-        return Point(*form.peak(summed(design, parabolas.slopes_at(design.offset)[None]), ONE), theta)
+        form = ClosedForm(Information.of(design, parabolas.weights), prior)
+        return Point(*form.peak(summed(design, parabolas.slopes_at(design.offset)[None])), theta)
 
 
 class NoiseTerms(NamedTuple):
@@ -113,9 +112,9 @@ class Local:
     def form(self) -> ClosedForm:
         """Outliers have negative weights. Away from the mode those may outweigh the rest; their sizes then serve."""
         weights = self.working.weights
-        if not self.joint.design.levels and (form := ClosedForm(self.information, self.prior, ONE)).is_proper:
+        if not self.joint.design.levels and (form := ClosedForm(self.information, self.prior)).is_proper:
             return form
-        return ClosedForm(Information.of(self.joint.design, np.abs(weights) + 1e-12 * weights.max()), self.prior, ONE)
+        return ClosedForm(Information.of(self.joint.design, np.abs(weights) + 1e-12 * weights.max()), self.prior)
 
     def _shifted(self, *changes: tuple[int, float]) -> "Local":
         theta = self.point.theta.copy()
@@ -150,6 +149,11 @@ class Local:
         follows = self.form.solve(cross)
         left = curvature - cross.w @ follows.w.T - np.einsum("akj,alj->kl", cross.v, follows.v)
         return follows, inverse_root(np.nan_to_num(left))[0]
+
+    @property
+    def follows(self) -> np.ndarray:
+        """A row for each moving coordinate: the change in the best w, per unit of it."""
+        return np.nan_to_num(self._noise_eliminated[0].w) if self.joint.moving else self.point.w[:0]
 
     def newton_step(self) -> tuple[Point, float]:
         """With the squared length of the gradient in posterior sds, which is twice the gain that the step promises."""

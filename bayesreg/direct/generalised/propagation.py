@@ -8,13 +8,15 @@ import numpy as np
 from scipy import special
 
 from bayesreg.direct.generalised.closed_form import ClosedForm, Information, Parabolas, summed
-from bayesreg.direct.generalised.newton import ONE, Local
+from bayesreg.direct.generalised.design import FEW
+from bayesreg.direct.generalised.newton import Local
 
 _NODES, _NODE_WEIGHTS = special.roots_hermitenorm(16)
 _DAMPING = 0.7
 _MOST_ROUNDS = 15
 # Rows whose predictors are known this well, in their own units, are as good as parabolas already.
 _SETTLED = 0.02
+_WIDENING = 0.4
 
 
 def parabolas_at(local: Local) -> Parabolas:
@@ -34,8 +36,8 @@ def propagated(local: Local, parabolas: Parabolas) -> Parabolas:
     design, likelihood, prior = local.joint.design, local.joint.likelihood, local.prior
     parabolas = best = _positive(parabolas, np.ones(len(design.rows)))
     for _ in range(_MOST_ROUNDS):
-        form = ClosedForm(Information.of(design, parabolas.weights), prior, ONE)
-        w, v = form.peak(summed(design, parabolas.slopes_at(design.offset)[None]), ONE)
+        form = ClosedForm(Information.of(design, parabolas.weights), prior)
+        w, v = form.peak(summed(design, parabolas.slopes_at(design.offset)[None]))
         means, variances = design.predictor(w, prior.effects(v))[0], form.predictor_variances() + 1e-300
         if not np.isfinite(means + variances).all():
             break
@@ -59,4 +61,8 @@ def propagated(local: Local, parabolas: Parabolas) -> Parabolas:
         step = form.solve(pulls._replace(v=prior.on_white(pulls.v)))
         if np.abs(step.w @ form.lower[0]).max(initial=0) < 0.03 and np.mean(shifts**2 + (spreads - 1) ** 2) < 1e-3:
             break
-    return best
+    if design.size <= FEW:
+        return best
+    # With many members of w no proposal can be adapted, so this one must be wide enough where parabolas fit worst.
+    vagueness = np.minimum(variances / likelihood.units(means, local.noise) ** 2, 1)
+    return best._replace(weights=best.weights / (1 + _WIDENING * np.nan_to_num(vagueness)))

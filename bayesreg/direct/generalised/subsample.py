@@ -18,7 +18,7 @@ from bayesreg.direct.generalised.newton import Local
 def _expansion(local: Local) -> tuple[float, np.ndarray, np.ndarray]:
     """The height, the gradient and the curvature in w and the moving coordinates, apart from the prior's own in w."""
     slopes, curvature, cross = local.noise_terms
-    matrix = np.block([[local.information.within_w, -cross.w.T], [-cross.w, curvature]])
+    matrix = np.block([[local.information.within_w[0], -cross.w.T], [-cross.w, curvature]])
     return local.height, np.append(local.gradient.w, slopes), matrix
 
 

@@ -78,7 +78,7 @@ class Integration:
         """From the same proposal, and independent of the points so far."""
         return self._points(0, count, seed)
 
-    def _refit(self, sample: WeightedPoints, terms: Terms, as_mixture: bool, count: int) -> None:
+    def refit(self, sample: WeightedPoints, terms: Terms, as_mixture: bool, count: int) -> None:
         self.proposal = self.proposal.refitted(
             sample.points, sample.scores, _target_of_refit(sample, terms), as_mixture
         )
@@ -87,7 +87,7 @@ class Integration:
 
     def learn_from(self, sample: WeightedPoints, watched: Watched) -> None:
         """Refit the proposal to a larger `sample` from it, which has shown that the points so far were not enough."""
-        self._refit(sample, sample.terms(watched(sample)), self.suits_a_mixture, min(len(sample), self.most))
+        self.refit(sample, sample.terms(watched(sample)), self.suits_a_mixture, min(len(sample), self.most))
 
     def _by_interpolation(self, watched: Watched) -> tuple[WeightedPoints, Error] | None:
         while self.to_interpolate:
@@ -122,7 +122,7 @@ class Integration:
             as_mixture = is_misshapen and self.suits_a_mixture
             is_changing = as_mixture and not self.proposal.is_mixture
             if is_uneven or is_changing or (is_far_off and last_share < share < _EVEN):
-                self._refit(sample, terms, as_mixture, more)
+                self.refit(sample, terms, as_mixture, more)
                 last_share = share
             else:
                 self._extend(more)

@@ -23,6 +23,8 @@ _LEAST_FALL = 16.0
 _SCORES = np.linspace(-5, 5, 161)
 # A mixture's warp, about its centre. It takes in tails as long as that of the log of an sd, in any direction.
 _LOGISTIC = special.log_ndtr(_SCORES) - special.log_ndtr(-_SCORES)
+# For `wider_warps`: where a profile is read, the sd that counts as wider, and how much of its shape is taken.
+_GRID, _WIDER, _OWN_SHAPE = np.sinh(np.linspace(-4, 4, 101)), 1.15, 0.8
 _PARTS = 8
 _MOST_FITTED = 8192
 
@@ -66,6 +68,33 @@ def _warp(distances: np.ndarray, falls: np.ndarray) -> np.ndarray:
     density = np.exp(-(PchipInterpolator(knots, roots)(x) ** 2) / 2)
     mass = np.cumsum(np.diff(x) * (density[1:] + density[:-1]))
     return np.interp(_SCORES, special.ndtri(np.minimum(mass[:-1] / mass[-1], 1 - 1e-16)), x[1:-1]) + 1e-3 * _SCORES
+
+
+def warped(warps: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Columns of scores as points, with the log of the map's Jacobian."""
+    step = _SCORES[1] - _SCORES[0]
+    cells = np.clip((scores - _SCORES[0]) / step, 0, len(_SCORES) - 2).astype(int)
+    slopes = np.take_along_axis(np.diff(warps), cells, axis=1) / step
+    return np.take_along_axis(warps, cells, axis=1) + slopes * (scores - _SCORES[cells]), np.log(slopes).sum(axis=0)
+
+
+def wider_warps(log_density: LogDensity, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of coordinates that are thought to be standard normal: which have profiles that are wider, and their warps.
+
+    The other coordinates blur any cliff in a profile, so a little of a normal's shape is kept.
+    """
+    logs = heights(log_density, np.kron(np.eye(size), _GRID)).reshape(size, -1)
+    density = np.exp(logs - logs.max(axis=1, keepdims=True))
+    masses = np.cumsum(np.diff(_GRID) * (density[:, 1:] + density[:, :-1]), axis=1)
+    scores = special.ndtri(np.clip(masses / masses[:, -1:], 1e-12, 1 - 1e-12))
+    warps, weights = (
+        np.array([np.interp(_SCORES, own, _GRID[1:]) for own in scores]),
+        special.softmax(-(_SCORES**2) / 2),
+    )
+    means = warps @ weights[:, None]
+    sds = np.sqrt((warps - means) ** 2 @ weights[:, None])
+    is_wider = sds[:, 0] > _WIDER
+    return is_wider, (_OWN_SHAPE * warps + (1 - _OWN_SHAPE) * (means + sds * _SCORES))[is_wider]
 
 
 def _logistic_scores(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -122,11 +151,8 @@ class Proposal:
         else:
             rows, log_density = mixture_points(self.source, start, stop, seed)
             scores, log_thinning, normals = rows.T, np.zeros(len(rows)), np.empty((0, len(rows)))
-        step = _SCORES[1] - _SCORES[0]
-        cells = np.clip((scores - _SCORES[0]) / step, 0, len(_SCORES) - 2).astype(int)
-        slopes = np.take_along_axis(np.diff(self.warps), cells, axis=1) / step
-        points = np.take_along_axis(self.warps, cells, axis=1) + slopes * (scores - _SCORES[cells])
-        return Proposed(points, scores, log_density - np.log(slopes).sum(axis=0), log_thinning, normals)
+        points, log_slopes = warped(self.warps, scores)
+        return Proposed(points, scores, log_density - log_slopes, log_thinning, normals)
 
     def refitted(self, points: np.ndarray, scores: np.ndarray, weights: np.ndarray, as_mixture: bool) -> "Proposal":
         """A mixture stays one, and keeps a little of its old parts, so that it cannot lose a mode."""

@@ -26,6 +26,9 @@ _REPEATS = 3
 # Past this, the points only serve to find the moments, which fewer are then made to keep.
 _MOST_KEPT = 1 << 14
 _TEMPERED = 1 << 13
+_EVEN_ENOUGH = 0.8
+# The first estimate of the points that are needed is seldom too high by more than this factor.
+_HOPELESS = 4
 
 
 class Checked(NamedTuple):
@@ -80,14 +83,8 @@ def integrate_checked(
     is_watched: np.ndarray,
     least: int,
     most: int,
-    can_temper: bool = True,
 ) -> Checked:
-    """The best result, whose error may still be too large. Each half of it has `least` to `most` points.
-
-    Tempering needs `with_quantities` to give the `log_density` itself, and not an estimate of it.
-    """
-    if not can_temper:
-        return _by_weights(Integration(log_density, peaks, False, most, with_quantities), is_watched, least)
+    """The best result, whose error may still be too large. Each half of it has `least` to `most` points."""
     found, seen = [], None
     with contextlib.suppress(ConvergenceError, np.linalg.LinAlgError):
         integration = Integration(log_density, peaks, False, most, with_quantities)
@@ -104,3 +101,29 @@ def integrate_checked(
             integration.learn_from(particles, partial(_watched, is_watched))
             found.append(_by_weights(integration, is_watched, least))
     return min(found, key=lambda own: own.error)
+
+
+def integrate_estimated(
+    log_density: LogDensity,
+    peaks: Sequence[Peak],
+    with_quantities: WithQuantities,
+    is_watched: np.ndarray,
+    least: int,
+    most: int,
+) -> Checked:
+    """For when `with_quantities` only estimates the density, at random, and so adds noise that no proposal can remove.
+
+    The proposal is refitted once, and after that only more points help. It gives up as soon as `most` would be too few.
+    """
+    integration, watched = Integration(log_density, peaks, False, most, with_quantities), partial(_watched, is_watched)
+    if integration.sample.effective < _EVEN_ENOUGH * len(integration.sample):
+        pilot = integration.extended(least // 2)
+        integration.refit(pilot, pilot.terms(watched(pilot)), as_mixture=len(peaks) > 1, count=least)
+    count = least
+    while True:
+        sample = integration.extended(count)
+        error = sample.error(sample.terms(watched(sample))).of_means
+        needed = count * (error / WANTED_ERROR) ** 2
+        if error <= WANTED_ERROR or count >= most or not needed < _HOPELESS * most:
+            return _pooled([sample], is_watched)
+        count = min(count * (4 if needed > 6 * count else 2), most)

@@ -6,6 +6,7 @@ import numpy as np
 
 # Scrambling takes longer than making so few numbers, so they are kept.
 _MOST_KEPT = 1 << 16
+_RUN = 64
 
 
 def _scrambled(n: int, size: int, seed: int) -> np.ndarray:
@@ -35,3 +36,13 @@ def run_of(weights: np.ndarray, run: slice) -> tuple[np.ndarray, np.ndarray]:
     shares = np.where(is_heavy, weights, light * weights[~is_heavy].sum() / (light.sum() or 1))
     positions = np.flatnonzero(shares > 1e-100)
     return positions, shares[positions] / shares.sum()
+
+
+def latin_points(start: int, stop: int, size: int, seed: int) -> np.ndarray:
+    """Random points, of which each run of 64 is spread evenly along every axis.
+
+    In many dimensions they do better than Sobol points, some pairs of whose axes are very uneven.
+    """
+    rng = np.random.default_rng([seed, start])
+    strata = rng.permuted(np.tile(np.arange(_RUN, dtype=float), (size, (stop - start) // _RUN, 1)), axis=2)
+    return ((strata + rng.uniform(1e-12, 1 - 1e-12, strata.shape)) / _RUN).reshape(size, -1).T
