@@ -10,19 +10,24 @@ from bayesreg.reconciliation import quantities
 from bayesreg.reconciliation.bridge import gross_error_in_evidence, log_evidence
 from bayesreg.reconciliation.chosen import chosen_scales
 from bayesreg.reconciliation.comparison import Comparison
+from bayesreg.reconciliation.counts import whole_quantiles
 from bayesreg.reconciliation.exact import ExactChecks
 from bayesreg.reconciliation.loo import leave_one_out
 from bayesreg.reconciliation.printed import coefficient_moments, printed_numbers
 from bayesreg.reconciliation.quantities import Quantities
 from bayesreg.reconciliation.statistical import (
     Statistic,
+    censored_scores,
     compare_draws,
+    count_scores,
     normal_scores,
-    randomised_scores,
     statistics_of,
 )
 from bayesreg.twin.nuts import Run
 from bayesreg.twin.target import Target
+
+# Beyond these, probabilities round to the same few numbers, as they do under separation.
+_RESOLVED_PROBABILITIES = (1e-100, 1 - 1e-12)
 
 
 def _statistics(
@@ -30,7 +35,9 @@ def _statistics(
 ) -> Iterator[Statistic]:
     for own in every:
         if own.is_discrete:
-            scores = randomised_scores(own.marginals(), own.draws - 1, own.draws, rng)
+            scores = count_scores(own.marginals(), own.draws, rng)
+        elif own.is_probability:
+            scores = censored_scores(own.marginals(), own.draws, *_RESOLVED_PROBABILITIES, rng)
         else:
             scores = normal_scores(own.marginals(), own.draws)
         names = [name for name, varies in zip(own.names, own.varies) if varies]
@@ -71,6 +78,8 @@ def compare_sides(
     if sampled.diagnostics.problems:
         yield gross_error_in_evidence(posterior, target, run, rng)
         return
+    for band in bands:
+        yield from whole_quantiles(band, sampled.diagnostics.ess, route.error)
     if isinstance(problem, LinearProblem) and problem.chosen_scales():
         yield from chosen_scales(problem, sampled, exact.log_rounding)
     yield log_evidence(posterior, target, run, exact.log_rounding, rng)

@@ -33,6 +33,7 @@ _TOO_MUCH_ROUNDING = (
     "Rounding is too large here to tell whether the two sides are the same model. Subtract a round number from a "
     "response or a predictor that is far from zero, and use poly(x, 3) in place of raw powers."
 )
+_HUGE_TERMS = "The counts, or the family's own parameter, are so large that rounding hides whether the densities agree."
 
 
 class ExactChecks:
@@ -124,20 +125,24 @@ class ExactChecks:
         defined = np.isfinite(direct) | np.isfinite(twin)
         points, direct, twin = points[defined], direct[defined], twin[defined]
         allowed = self._tolerance(points, twin)
-        yield _same_shape("log density", "the direct log density", direct, twin, allowed)
+        has_huge_terms = (self._rounding_in_log_gammas(points) > _MEANINGFUL_LOG_GAP).any()
+        doubt = _HUGE_TERMS if has_huge_terms else _TOO_MUCH_ROUNDING
+        same = _same_shape("log density", "the direct log density", direct, twin, allowed)
+        yield same.doubted_past(_MEANINGFUL_LOG_GAP, doubt)
         gap = float(np.mean(direct - twin))
         yield (
             Comparison(
                 1, "constant", "the log density", direct.mean(), twin.mean(), abs(gap), allowed + _CONSTANT_TOLERANCE
             )
             .judged(f"Beside PyMC's, the direct log density is {abs(gap):.3g} {high_or_low(gap)}.")
-            .doubted_past(_MEANINGFUL_LOG_GAP, _TOO_MUCH_ROUNDING)
+            .doubted_past(_MEANINGFUL_LOG_GAP, doubt)
         )
         if target.plain:
             density = target.plain()
             compressed = np.array([density(probe)[0] for probe in probes])
             allowed = self._tolerance(extra, by_row)
-            yield _same_shape("compressed density", "the log density that NUTS runs on", compressed, by_row, allowed)
+            same = _same_shape("compressed density", "the log density that NUTS runs on", compressed, by_row, allowed)
+            yield same.doubted_past(_MEANINGFUL_LOG_GAP, doubt)
 
     def best_mode(self) -> Iterator[Comparison]:
         """The twin searches for itself, under the user's own priors. The noise is held at the direct side's."""
@@ -206,8 +211,4 @@ def _same_shape(label: str, subject: str, own: np.ndarray, by_row: np.ndarray, a
         f"Between two points, {subject} rises by {gap:.3g} {'more' if rise > expected else 'less'} than that of "
         f"the PyMC model, where {allowed:.2g} is allowed."
     )
-    return (
-        Comparison(1, label, f"{len(own)} points", rise, expected, gap, allowed)
-        .judged(finding)
-        .doubted_past(_MEANINGFUL_LOG_GAP, _TOO_MUCH_ROUNDING)
-    )
+    return Comparison(1, label, f"{len(own)} points", rise, expected, gap, allowed).judged(finding)

@@ -43,7 +43,7 @@ class _Block:
         return Comparison(1, self.quantities.result, f"{column} of {self.names[at]}", printed, found, gap, allowed)
 
     def quantiles(self, prob: float) -> Iterator[Comparison]:
-        """The printed quantile's normal score must be that of `prob`. For a count, the CDF's step there must span it."""
+        """The printed quantile's normal score must be that of `prob`. For a count, the step there must span it."""
         printed, wanted = self.quantities.quantiles[prob][self.rows], special.ndtri(prob)
         margin = self.rounding + 4 * _EPS * np.abs(printed)
         sides = [printed - margin, printed + margin]
@@ -64,7 +64,7 @@ class _Block:
         too_heavy = f"The tail of {name} runs too far out for its {column} to be checked. Give it a firmer prior."
         if not math.isfinite(printed):
             row = self._row(column, at, printed, math.nan, 0.0, _MOMENT_TOLERANCE)
-            if self.cdf.tail_order[at] < power + 0.6:
+            if self.quantities.least_order <= power or self.cdf.tail_order[at] < power + 0.6:
                 return row
             return row.unresolved(f"The {column} of {name} is said not to exist, but its CDF shows no heavy tail.")
         allowed = _MOMENT_TOLERANCE + self.route_error + self.rounding[at] / self.cdf.unit[at] + error

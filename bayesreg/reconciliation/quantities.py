@@ -1,8 +1,9 @@
 """The public results of a posterior, read as a user would, each beside its CDF and the twin's draws of it."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,8 +18,11 @@ from bayesreg.data.dataset import Dataset, TableDataset
 from bayesreg.data.rows import Rows
 from bayesreg.errors import InputError
 from bayesreg.model.expression import names_in
+from bayesreg.model.layout import Layout
+from bayesreg.model.priors import ScalePrior
 from bayesreg.results.route import Marginals, Route
-from bayesreg.twin.draws import Sampled
+from bayesreg.twin.draws import Empirical, Sampled
+from bayesreg.twin.observations import Observations
 
 _ROWS_PREDICTED = 4
 _COMBINATIONS = 3
@@ -30,7 +34,11 @@ _LEAST_TAIL, _LEAST_TAIL_OF_A_SCALE = 1e-8, 1e-6
 
 @dataclass(frozen=True)
 class Quantities:
-    """What one public `result` says of some quantities. `draws` has the shape (quantity, chain, draw)."""
+    """What one public `result` says of some quantities. `draws` has the shape (quantity, chain, draw).
+
+    Moments of the `least_order` and above are known not to exist, however little the CDF shows of that. Counts have
+    the twin's own whole-number quantiles in `twin_counts`.
+    """
 
     result: str
     names: list[str]
@@ -40,14 +48,23 @@ class Quantities:
     marginals: Callable[[], Iterable[Marginals]]
     draws: np.ndarray
     n_scales: int = 0
-    is_discrete: bool = False
+    least_order: float = math.inf
+    twin_counts: dict[float, np.ndarray] = field(default_factory=dict)
+    is_probability: bool = False
+
+    @property
+    def is_discrete(self) -> bool:
+        return bool(self.twin_counts)
 
     @cached_property
     def varies(self) -> np.ndarray:
         """False for a constant, such as the mean at the origin of a line with no intercept."""
-        if not self.quantiles or self.is_discrete:
+        if not self.quantiles:
             return np.ones(len(self.names), bool)
         is_printed_to_vary = self.quantiles[max(self.quantiles)] != self.quantiles[min(self.quantiles)]
+        if self.is_discrete:
+            # A rare event may be missing from every quantile, and from every draw.
+            is_printed_to_vary |= self.sd != 0
         return is_printed_to_vary | (np.ptp(self.draws, axis=(1, 2)) > 1e-14 * np.abs(self.draws).max(axis=(1, 2)))
 
     @cached_property
@@ -187,24 +204,39 @@ def predictions(
         yield from _bands(posterior, names, rows, frame, sampled, rng)
 
 
+def _least_nu(model: Layout) -> float:
+    """A Student-t lacks the moments of order nu and above, and so does any mixture in which it has some weight."""
+    if model.family.name != "student":
+        return math.inf
+    nu = model.scales["nu"]
+    return nu.support[0] if isinstance(nu, ScalePrior) else float(nu)
+
+
 def _bands(
     posterior: Posterior, names: list[str], rows: Rows, frame: pd.DataFrame, sampled: Sampled, rng: np.random.Generator
 ) -> Iterator[Quantities]:
     route, noise = posterior._route, _noise_of(posterior, rows)
     tables = {prob: posterior.predict(frame, prob, **noise).reindex(columns=COLUMNS) for prob in _PROBS}
-    for band, subject in (("mean", "the mean"), ("obs", "an observation")):
-        mean, sd = tables[_PROBS[0]][["mean", f"{band}_sd"]].to_numpy().T
-        if band == "obs" and rows.trials is not None:
-            mean = mean * rows.trials
-        twin = (observation if band == "obs" else mean for mean, observation in sampled.predictions(rows, rows.weights))
-        draws = np.concatenate([part.simulate(rng) for part in twin if part is not None])
-        yield Quantities(
+    twin_means, twin_observations = zip(*sampled.predictions(rows, rows.weights))
+
+    def band(prefix: str, subject: str, twin: Sequence[Empirical | Observations]) -> Quantities:
+        mean, sd = tables[_PROBS[0]][["mean", f"{prefix}_sd"]].to_numpy().T
+        return Quantities(
             "predict",
             [f"{subject} at {name}" for name in names],
             mean,
             sd,
-            _interval_ends(tables, f"{band}_"),
-            partial(predicted_marginals, route, rows, band == "obs"),
-            draws.reshape(len(rows), *sampled.values.shape[:2]),
-            is_discrete=band == "obs" and route.model.family.is_discrete,
+            _interval_ends(tables, f"{prefix}_"),
+            partial(predicted_marginals, route, rows, prefix == "obs"),
+            np.concatenate([part.simulate(rng) for part in twin]).reshape(len(rows), *sampled.values.shape[:2]),
         )
+
+    yield replace(band("mean", "the mean", twin_means), is_probability=route.model.family.mean_is_a_probability)
+    own = band("obs", "an observation", twin_observations)
+    if route.model.family.is_discrete:
+        probs = list(own.quantiles)
+        whole = dict(zip(probs, np.concatenate([part.quantiles(probs) for part in twin_observations]).T))
+        # A binomial's printed mean is a probability, and its observation is a count.
+        yield replace(own, mean=own.mean * (1 if rows.trials is None else rows.trials), twin_counts=whole)
+    else:
+        yield replace(own, least_order=_least_nu(route.model), is_probability=route.model.family.mean_is_a_probability)

@@ -17,6 +17,7 @@ _MEANINGS = {
     **dict.fromkeys(("MLE", "MAP"), "The two sides find different optima."),
     **dict.fromkeys(("summary", "cov", "predict"), "A printed result does not follow from the direct posterior."),
     **dict.fromkeys(("evidence score", "evidence peak"), 'The "evidence" values do not maximise the evidence.'),
+    "counts": "The two sides give different quantiles for a count.",
     **dict.fromkeys(("log evidence", "loo"), "The two sides score the model differently."),
 }
 

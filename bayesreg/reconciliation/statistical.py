@@ -7,7 +7,7 @@ the posterior's shape. Dependence is compared with that of independent draws fro
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -59,7 +59,7 @@ def normal_scores(parts: Iterable[Marginals], values: np.ndarray) -> np.ndarray:
     return scores.reshape(values.shape)
 
 
-def randomised_scores(
+def _randomised_scores(
     parts: Iterable[Marginals], above: np.ndarray, up_to: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """For draws known only to lie `above` one value and `up_to` another, as counts and censored readings are.
@@ -72,12 +72,25 @@ def randomised_scores(
         rows = slice(start, start + len(part))
         finite = np.where(np.isfinite(ends[rows]), ends[rows], ends[rows, ::-1])
         # Both ends of any range that holds many draws are among the knots, so there nothing is interpolated.
-        knots = np.sort(np.hstack(np.quantile(finite, _KNOTS, axis=2, method="nearest")), axis=1)
+        knots = np.sort(np.concatenate(np.quantile(finite, _KNOTS, axis=2, method="nearest"), axis=1), axis=1)
         lines = zip(finite, knots, _to_scores(part.cdf(knots)))
         shares[rows], start = special.ndtr([np.interp(*line) for line in lines]), rows.stop
     shares = np.where(np.isfinite(ends), shares, ends > 0)
     places = shares[:, 0] + (shares[:, 1] - shares[:, 0]) * rng.random(shares[:, 0].shape)
     return _to_scores(places).reshape(above.shape)
+
+
+def count_scores(parts: Iterable[Marginals], values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return _randomised_scores(parts, values - 1.0, values, rng)
+
+
+def censored_scores(
+    parts: Iterable[Marginals], values: np.ndarray, lower: Any, upper: Any, rng: np.random.Generator
+) -> np.ndarray:
+    """A draw at or beyond a limit says only that it is so, whether or not it has been clipped."""
+    inside = np.clip(values, lower, upper)
+    above, up_to = np.where(values <= lower, -np.inf, inside), np.where(values >= upper, np.inf, inside)
+    return _randomised_scores(parts, above, up_to, rng)
 
 
 def _wide_or_narrow(sd: float) -> str:

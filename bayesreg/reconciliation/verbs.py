@@ -17,9 +17,10 @@ from bayesreg.reconciliation.quantities import predicted_marginals, some_rows
 from bayesreg.reconciliation.report import Report, conclude
 from bayesreg.reconciliation.statistical import (
     Statistic,
+    censored_scores,
     compare_draws,
+    count_scores,
     normal_scores,
-    randomised_scores,
     statistics_of,
 )
 from bayesreg.results.diagnostics import diagnose
@@ -35,18 +36,12 @@ _SHUFFLED = (
 
 
 def _observation_scores(route: Route, rows: Rows, y: np.ndarray) -> np.ndarray:
-    """A draw at or beyond a row's limit says only that it is so, whether or not it has been clipped."""
     marginals, rng = predicted_marginals(route, rows, of_observations=True), np.random.default_rng(_SCORES_SEED)
     if route.model.family.is_discrete:
-        return randomised_scores(marginals, y - 1.0, y, rng)
-    if rows.limits is None:
-        return normal_scores(marginals, y)
-    lower, upper = (limit[:, None, None] for limit in rows.limits)
-    above, up_to = (
-        np.where(y <= lower, -np.inf, np.minimum(y, upper)),
-        np.where(y >= upper, np.inf, np.maximum(y, lower)),
-    )
-    return randomised_scores(marginals, above, up_to, rng)
+        return count_scores(marginals, y, rng)
+    if rows.limits:
+        return censored_scores(marginals, y, rows.limits.lower[:, None, None], rows.limits.upper[:, None, None], rng)
+    return normal_scores(marginals, y)
 
 
 def _predictive_statistics(

@@ -19,7 +19,7 @@ from bayesreg.twin.compiled import Compiled
 from bayesreg.twin.description import Description
 from bayesreg.twin.readable import Written, curve_functions, must_be_compiled, write_model
 from bayesreg.twin.separable import MOST_SEPARATED, separated
-from bayesreg.twin.target import Target, maximise, whitened_at_peak
+from bayesreg.twin.target import CHEAP_CELLS, Target, maximise, whitened_at_peak
 
 # Up to here, optimising through NumPy is quicker than compiling first.
 _FEW_ROWS = 2000
@@ -110,7 +110,7 @@ def curve_target(
                 _from_offsets(model, rows, values)
         return values
 
-    density, is_cheap = compiled.bind(data, centre, root), len(rows) * len(centre) < _FEW_ROWS
+    density, is_cheap = compiled.bind(data, centre, root), len(rows) * len(centre) < CHEAP_CELLS
     return Target(density, len(centre), parameters, np.linalg.slogdet(root)[1], is_cheap=is_cheap)
 
 

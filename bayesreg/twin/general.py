@@ -29,7 +29,7 @@ from bayesreg.twin.links import LINKS
 from bayesreg.twin.readable import write_model
 from bayesreg.twin.rough import least_squares, robust_working, weighted_rows
 from bayesreg.twin.stretches import CoefficientStretch, FactorStretch
-from bayesreg.twin.target import Target, maximise, whitened_at_peak
+from bayesreg.twin.target import CHEAP_CELLS, Target, maximise, whitened_at_peak
 from bayesreg.twin.working import ROUGH_NU, Working, dispersion, first_working, working_at
 
 _MOST_WHITENED = 400
@@ -287,7 +287,8 @@ class General:
             return np.array([self._evaluate(centre, root, t)[2] for t in points])
 
         is_simple = not self.stretches and (self.model.is_gaussian or not self.coef_stretch)
-        return Target(self._bind(centre, root), self.size, parameters, np.linalg.slogdet(root)[1], is_simple=is_simple)
+        is_cheap = not self.model.is_gaussian and len(self.description.rows) * self.size < CHEAP_CELLS
+        return Target(self._bind(centre, root), self.size, parameters, np.linalg.slogdet(root)[1], is_simple, is_cheap)
 
 
 def general_mode(description: Description, model: LinearLayout) -> Mode:

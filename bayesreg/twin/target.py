@@ -11,6 +11,9 @@ from bayesreg.errors import ConvergenceError
 from bayesreg.optimise.objective import differenced_hessian, inverse_root
 from bayesreg.twin.compiled import Gradient
 
+# A target with fewer rows times parameters than this can afford the most careful sampling.
+CHEAP_CELLS = 2000
+
 
 class Target(NamedTuple):
     """A density near standard normal, and the map from rows of its points to rows of parameters.
