@@ -383,3 +383,15 @@ def test_planted_bugs_are_caught(monkeypatch, bug):
     report = reconciled.__wrapped__(name)
     assert report.verdict == "disagree"
     assert report.table.comparison[report.table.status == "failed"].iloc[0] == comparison
+
+
+def test_a_posterior_that_ends_at_the_edge_of_the_range_is_sampled_up_to_that_edge():
+    data = pd.DataFrame({"x": np.linspace(0, 1, 12), "y": [0, 0, 0, 0, 1, 0, 2, 1, 3, 5, 4, 7]})
+    model = br.Linear("y ~ x", family="poisson", link="identity", intercept=N(0, 5), coef=N(0, 5))
+    sampled = br.sample(model, data, seed=0)
+    grid = np.meshgrid((np.arange(400) + 0.5) / 100, np.linspace(0, 12, 200))
+    logs = stats.poisson(grid[0][..., None] + grid[1][..., None] * data.x.to_numpy()).logpmf(data.y).sum(axis=-1)
+    weights = special.softmax(logs - (grid[0] ** 2 + grid[1] ** 2) / 50)
+    for found, values in zip(sampled.coef, grid):
+        mean = np.sum(weights * values)
+        assert found == pytest.approx(mean, abs=5 * sampled.error * np.sqrt(np.sum(weights * (values - mean) ** 2)))

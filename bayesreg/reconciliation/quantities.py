@@ -30,6 +30,8 @@ _PROBS = (0.95, 0.8)
 _NEW_GROUP = "a group that the fit has not seen"
 # How far into its tails a CDF can be read. That of a scale is interpolated between the nodes of a grid.
 _LEAST_TAIL, _LEAST_TAIL_OF_A_SCALE = 1e-8, 1e-6
+# A count that varies less than this is a constant, as far as its CDF can be read.
+LEAST_SD_OF_A_COUNT = _LEAST_TAIL**0.5
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Quantities:
         is_printed_to_vary = self.quantiles[max(self.quantiles)] != self.quantiles[min(self.quantiles)]
         if self.is_discrete:
             # A rare event may be missing from every quantile, and from every draw.
-            is_printed_to_vary |= self.sd != 0
+            is_printed_to_vary |= ~(self.sd <= LEAST_SD_OF_A_COUNT)
         return is_printed_to_vary | (np.ptp(self.draws, axis=(1, 2)) > 1e-14 * np.abs(self.draws).max(axis=(1, 2)))
 
     @cached_property

@@ -30,6 +30,7 @@ from bayesreg.twin.readable import write_model
 from bayesreg.twin.rough import least_squares, robust_working, weighted_rows
 from bayesreg.twin.stretches import CoefficientStretch, FactorStretch
 from bayesreg.twin.target import CHEAP_CELLS, Target, maximise, whitened_at_peak
+from bayesreg.twin.walls import Walls, drawn_in, repelled, walls_of
 from bayesreg.twin.working import ROUGH_NU, Working, dispersion, first_working, working_at
 
 _MOST_WHITENED = 400
@@ -73,6 +74,7 @@ class General:
         self.counts = [_count(variable, built) for variable in self.head]
         self.size = sum(self.counts) + sum(own.size for own in self.stretches)
         self.variances, self.counts_jacobians = np.zeros(len(self.stretches)), np.array(1.0)
+        self.walls: Walls | None = None
         self.function = self._compile()
 
     def _first_guesses(self, working: Working) -> tuple[list[np.ndarray], np.ndarray]:
@@ -222,6 +224,17 @@ class General:
 
         return density
 
+    def _bind_for_climbing(self, centre: np.ndarray, root: np.ndarray) -> Gradient:
+        density = self._bind(centre, root)
+        return repelled(density, self.walls.seen_from(centre, root)) if self.walls else density
+
+    def _flat_walls(self) -> Walls | None:
+        """A stretch would bend them."""
+        if self.stretches or self.coef_stretch or not self.model.names:
+            return None
+        start = sum(self.counts[: [own.name for own in self.head].index("coef")])
+        return walls_of(self.model, self.description.rows, start, self.size)
+
     def _starts(self, working: Working) -> list[_Peak]:
         """Those at which the density is finite. The offsets of the smaller factors are whitened with the head."""
         self.variances = np.full(len(self.stretches), 1 / np.mean(self.own_weights * working.weights))
@@ -249,7 +262,7 @@ class General:
         self._set_working(peak.working)
         is_log = np.repeat([own.ndim != 1 for own in self.head], self.counts).astype(bool)
         is_log = np.pad(is_log, (0, len(peak.centre) - len(is_log)))
-        return _Peak(*whitened_at_peak(self._bind, peak.centre, peak.root, is_log, rounds=6), peak.working)
+        return _Peak(*whitened_at_peak(self._bind_for_climbing, peak.centre, peak.root, is_log, rounds=6), peak.working)
 
     def _reweighted(self, peak: _Peak) -> _Peak:
         """Take the working rows at the peak, and climb again, until the two agree."""
@@ -275,6 +288,7 @@ class General:
     def target(self, for_sampling: bool) -> Target:
         """The posterior to sample; or, with no Jacobians, the density whose peak is the MAP."""
         self.counts_jacobians = np.array(float(for_sampling))
+        self.walls = self._flat_walls() if for_sampling else None
         peaks = [self._reweighted(self._climbed(start)) for start in self._first_starts()]
         peak = peaks[int(np.argmax(np.nan_to_num([self._log_mass(own) for own in peaks], nan=-np.inf)))]
         self._set_working(peak.working)
@@ -288,7 +302,8 @@ class General:
 
         is_simple = not self.stretches and (self.model.is_gaussian or not self.coef_stretch)
         is_cheap = not self.model.is_gaussian and len(self.description.rows) * self.size < CHEAP_CELLS
-        return Target(self._bind(centre, root), self.size, parameters, np.linalg.slogdet(root)[1], is_simple, is_cheap)
+        found = Target(self._bind(centre, root), self.size, parameters, np.linalg.slogdet(root)[1], is_simple, is_cheap)
+        return drawn_in(found, self.walls.seen_from(centre, root)) if self.walls else found
 
 
 def general_mode(description: Description, model: LinearLayout) -> Mode:
