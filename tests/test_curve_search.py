@@ -348,3 +348,10 @@ def test_a_prior_that_the_data_dispute_is_weighed_against_them():
         DOSE_RESPONSE.expression, parameters=DOSE_RESPONSE.parameters, priors={"hi": br.Normal(500, 20)}
     )
     assert br.find_map(distant, doses(0, noise_sd=3)).coef["hi"] > 450
+
+
+def test_a_parameter_whose_best_value_is_zero_is_not_taken_for_its_own_mirror_image():
+    x = np.linspace(-3, 3, 13)
+    data = {"x": x, "y": np.exp(-(x**2) / 2) + 0.2 * np.cos(7 * x)}
+    centre = br.fit(br.Nonlinear("y ~ a*exp(-(x - m)**2/2)", parameters=["a", "m"]), data).summary().loc["m"]
+    assert abs(centre["mean"]) < 0.02 * centre["sd"] and centre["lower"] == pytest.approx(-centre["upper"], rel=0.05)

@@ -41,7 +41,7 @@ def simulate(route: Route, rows: Rows, draws: np.ndarray, rng: np.random.Generat
     """
     function = partial(fitted_function, route.model, draws=draws)
     mu = route.function_draws(rows, draws, rng)
-    if route.model.family is not NORMAL:
+    if route.model.family != NORMAL:
         if route.model.family.outcome is Outcome.SUCCESSES and rows.trials is None:
             return mu, np.full(mu.shape, np.nan)
         given = noise_draws.given_by_row(route.model, rows, draws, rows.weights, mu.T)

@@ -30,7 +30,8 @@ class GeneralisedProblem(Problem):
         self.resolved = self.origin.resolve()
 
     @contextlib.contextmanager
-    def _naming_any_separation(self, priors: bool) -> Iterator[None]:
+    def _searching(self, priors: bool) -> Iterator[None]:
+        """Puts any separation in words."""
         try:
             yield
         except Runaway as runaway:
@@ -41,19 +42,17 @@ class GeneralisedProblem(Problem):
         tails_of(layout, rows, summary)
         if len(layout.flat_columns):
             # Effects with a normal prior cannot keep a flat coefficient from infinity, so they are left out.
-            plain = replace(layout, groupings=(), correlations={}, scales=self._scales_without_groups())
-            with self._naming_any_separation(priors=True):
+            of_groups = {name for own in layout.groupings for name in own.design.sd_names}
+            scales = {name: own for name, own in layout.scales.items() if name not in of_groups}
+            plain = replace(layout, groupings=(), correlations={}, scales=scales)
+            with self._searching(priors=True):
                 find_modes(joint_density(plain, replace(rows, groups={}), summary, True), tolerance=1e-2)
-
-    def _scales_without_groups(self) -> dict:
-        of_groups = {name for own in self.resolved.groupings for name in own.design.sd_names}
-        return {name: own for name, own in self.resolved.scales.items() if name not in of_groups}
 
     def posterior(self, correct: bool = True) -> Route:
         layout, rows, summary = self.resolved, self.dataset.rows, self.origin.summary
         df, notes = tails_of(layout, rows, summary)
         require_within_reach(layout)
-        with self._naming_any_separation(priors=True):
+        with self._searching(priors=True):
             return by_weights(joint_density(layout, rows, summary, for_integration=True), df, notes)
 
     def log_joint(self, points: np.ndarray) -> np.ndarray:
@@ -62,7 +61,7 @@ class GeneralisedProblem(Problem):
     def optimum(self, priors: bool) -> Optimum:
         layout = self.for_twin(priors)
         require_identified(layout, self.origin.summary)
-        with self._naming_any_separation(priors):
+        with self._searching(priors):
             return find_optimum(layout, self.dataset.rows, self.origin.summary)
 
     def direct_mode(self, priors: bool) -> Mode:

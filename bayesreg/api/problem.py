@@ -199,7 +199,7 @@ def general_twin_mode(problem: Problem, priors: bool) -> Mode:
 
 def require_finite(found: Layout, layout: Layout) -> None:
     """Refuse an optimum that lies in the limit of the layout's family."""
-    if found.family is not layout.family:
+    if found.family != layout.family:
         raise InputError(
             f"The best {layout.family.parameter} is infinite, which no optimiser can reach. Leave via out."
         )

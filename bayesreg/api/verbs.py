@@ -31,6 +31,11 @@ def _pose(model: Model, data: Any, starts: int | None, via: Any = None) -> Probl
     )
 
 
+def _estimate(model: Model, data: Any, priors: bool, via: Any, starts: int | None, max_steps: int | None) -> Estimate:
+    with one_blas_thread(isinstance(model, Linear) and not model.is_gaussian):
+        return estimate(_pose(model, data, starts, via), priors, via, max_steps)
+
+
 def mle(
     model: Model, data: Any, via: Method | str | None = None, *, starts: int | None = None, max_steps: int | None = None
 ) -> Estimate:
@@ -57,7 +62,7 @@ def mle(
     -------
     Estimate
     """
-    return estimate(_pose(model, data, starts, via), False, via, max_steps)
+    return _estimate(model, data, False, via, starts, max_steps)
 
 
 def find_map(
@@ -72,7 +77,7 @@ def find_map(
     -------
     Estimate
     """
-    return estimate(_pose(model, data, starts, via), True, via, max_steps)
+    return _estimate(model, data, True, via, starts, max_steps)
 
 
 def fit(model: Model, data: Any, *, starts: int | None = None, correct: bool = True) -> Posterior:

@@ -85,7 +85,8 @@ FAMILIES = {
             _OF_RATES,
             "negative binomial, with the variance mean + mean²/shape",
             "shape",
-            _WIDE,
+            # No data rule out a large shape, so a longer tail would leave its mean to the prior's far end.
+            LogNormal(1.5, 2),
             limit="poisson",
         ),
         Family("gamma", Outcome.POSITIVE, _OF_RATES, "gamma, with the variance mean²/shape", "shape", _WIDE),

@@ -137,7 +137,7 @@ class Layout:
 
     @property
     def is_gaussian(self) -> bool:
-        return self.family is NORMAL and not self.is_censored
+        return self.family == NORMAL and not self.is_censored
 
     @cached_property
     def noise_shape(self) -> dict[str, NoiseSlope | Rho]:

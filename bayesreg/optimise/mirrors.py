@@ -84,6 +84,9 @@ class Mirrors:
         found = descend_together(problem, starts, 30, 0.02, is_free)
         is_inside = ((problem.lower <= starts) & (starts <= problem.upper)).all(axis=1)
         is_moved = (np.abs(starts - point) > 1e-6 * np.abs(point))[:, nonlinear].any(axis=1)
+        # A point that lies on a plane, as a parameter at zero does, says nothing of whether that plane is a mirror.
+        on_planes = np.square(problem.residuals((starts + point) / 2)).sum(axis=1)
+        is_moved &= ~(on_planes <= 1e20 * problem.rounding) | [own.plane is None for own in moves]
         is_image = is_inside & is_moved & (found.costs <= 1e14 * problem.rounding)
         return [Image(found.values[at], moves[at].plane) for at in np.flatnonzero(is_image)]
 

@@ -138,7 +138,7 @@ class Sampled(Route):
         """log p(y | draw, the other rows) for the `chosen` ones of the fitted rows, with a column for each draw."""
         return noise_draws.log_likelihood(self.model, rows, chosen, self.flat, self._function)
 
-    def _unseen_variances(self, rows: Rows) -> np.ndarray:
+    def unseen_variances(self, rows: Rows) -> np.ndarray:
         """What new groups, and smooths past their knots, add to each row."""
         variances = np.zeros((len(rows), len(self.flat) if rows.groups or rows.smooths else 1))
         for is_new, (_, Z, _), matrices in self._new_levels(rows, self.flat):
@@ -154,7 +154,7 @@ class Sampled(Route):
     def predictions(
         self, rows: Rows, weights: np.ndarray | None
     ) -> Iterator[tuple[Empirical, Empirical | Observations | None]]:
-        if self.model.family is NORMAL:
+        if self.model.family == NORMAL:
             return self._normal_predictions(rows, weights)
         return self._family_predictions(rows, weights)
 
@@ -166,7 +166,7 @@ class Sampled(Route):
         for part in blocks(len(rows), len(self.flat)):
             piece, observation = rows.take(part), None
             with np.errstate(over="ignore"):
-                mean = LINKS[self.model.link].mean(self._function(piece) + self._unseen_variances(piece) ** 0.5 * noise)
+                mean = LINKS[self.model.link].mean(self._function(piece) + self.unseen_variances(piece) ** 0.5 * noise)
             if weights is not None:
                 given = noise_draws.given_by_row(self.model, piece, self.flat, weights[part], mean)
                 observation = Observations(self.model.family, given)
@@ -179,7 +179,7 @@ class Sampled(Route):
         for part in blocks(len(rows), len(self.flat)):
             piece, observation = rows.take(part), None
             carried, still_open = noise_draws.carried_over(self.model, piece, self.flat, self._function)
-            trend, unseen = self._function(piece), np.sqrt(self._unseen_variances(piece))
+            trend, unseen = self._function(piece), np.sqrt(self.unseen_variances(piece))
             mu = trend + carried
             if weights is not None:
                 # Where the noise follows the mean, it follows what is unseen of that too.

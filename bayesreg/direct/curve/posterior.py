@@ -45,7 +45,8 @@ def _count(cells: float, n: int, least: int, most: int) -> int:
 
 def _integrate(basin: Basin, has_moments: np.ndarray, is_main: bool) -> Checked:
     space, n = Coordinates(basin), len(basin.peaks[0].fit.rows)
-    least = _count(_QUICK_CELLS, n, 512, 4096) if is_main else 512
+    # In other families no parameter is integrated out in closed form, so as even a result takes more points.
+    least = _count(_QUICK_CELLS, n, 512, 4096 if space.fit.model.is_gaussian else 8192) if is_main else 512
     return integrate_checked(
         space.log_density,
         _peaks(space),

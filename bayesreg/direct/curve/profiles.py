@@ -56,7 +56,8 @@ class Profiles:
         excess = np.maximum(costs - self.lowest, 0)
         if not self.mode.fit.model.unknown_scales:
             return excess / self.mode.sigma**2 / 2
-        return self.problem.size / 2 * np.log1p(excess / (self.problem.size * self.mode.sigma**2))
+        n_known = max(self.problem.size - int(np.count_nonzero(self.mode.fit.rows.censored_sides)), 1)
+        return n_known / 2 * np.log1p(excess / (n_known * self.mode.sigma**2))
 
     def _units(self) -> np.ndarray:
         """A standard error, unless the curve is so flat there that it is no guide."""

@@ -150,8 +150,8 @@ class ClosedForm:
         of_prior = self.prior.log_density(np.zeros(pulls.w.shape))[1]
         return self.solve(Pair(pulls.w + of_prior, self.prior.on_white(pulls.v)), white)
 
-    def predictor_variances(self) -> np.ndarray:
-        """Of each row, at the one point."""
+    def predictor_variances(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each row at the one point, in two parts: that due to w, and what the largest factor adds given w."""
         design = self.prior.design
         columns, variances = design.columns, np.zeros(len(design.rows))
         if levels := design.levels:
@@ -160,4 +160,4 @@ class ClosedForm:
                 columns = columns - levels.by_row(links.T) * own
             variances = np.square(loads).sum(axis=0)
         white = inverse_triangle(self.lower[0].T).T @ columns
-        return variances + np.einsum("ij,ij->j", white, white)
+        return np.einsum("ij,ij->j", white, white), variances

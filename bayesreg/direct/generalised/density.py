@@ -112,7 +112,7 @@ class Frame:
 
     @cached_property
     def predictor_variances(self) -> np.ndarray:
-        return self.form.predictor_variances()
+        return self.form.predictor_variances()[0]
 
     def parts(self, count: int) -> list[slice]:
         """Of so many points, sized so that each one's closed forms stay small."""

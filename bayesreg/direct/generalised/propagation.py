@@ -38,7 +38,8 @@ def propagated(local: Local, parabolas: Parabolas) -> Parabolas:
     for _ in range(_MOST_ROUNDS):
         form = ClosedForm(Information.of(design, parabolas.weights), prior)
         w, v = form.peak(summed(design, parabolas.slopes_at(design.offset)[None]))
-        means, variances = design.predictor(w, prior.effects(v))[0], form.predictor_variances() + 1e-300
+        of_w, of_levels = form.predictor_variances()
+        means, variances = design.predictor(w, prior.effects(v))[0], of_w + of_levels + 1e-300
         if not np.isfinite(means + variances).all():
             break
         slopes, offsets = parabolas.slopes_at(means), _NODES[:, None] * np.sqrt(variances)
@@ -64,5 +65,5 @@ def propagated(local: Local, parabolas: Parabolas) -> Parabolas:
     if design.size <= FEW:
         return best
     # With many members of w no proposal can be adapted, so this one must be wide enough where parabolas fit worst.
-    vagueness = np.minimum(variances / likelihood.units(means, local.noise) ** 2, 1)
+    vagueness = np.minimum(of_w / likelihood.units(means, local.noise) ** 2, 1)
     return best._replace(weights=best.weights / (1 + _WIDENING * np.nan_to_num(vagueness)))

@@ -44,8 +44,8 @@ def hermite_rule(count: int, size: int) -> Rule:
 
 
 def _lattice(count: int, size: int) -> tuple[np.ndarray, float]:
-    """Even steps that resolve as much as Hermite's rule of `count` nodes does, and that step."""
-    step, reach = min(math.pi / math.sqrt(count), 1.5), max(4.2, 1.3 * math.sqrt(count))
+    """Even steps for draws, and that step. It can be coarser than `count` nodes, since its errors do not add up."""
+    step, reach = min(4.4 / math.sqrt(count), 1.95), max(3.9, 1.3 * math.sqrt(count))
     half = math.ceil(reach / step)
     nodes = step * _product(np.arange(-half, half) + 0.5, size)
     return nodes[np.linalg.norm(nodes, axis=1) < reach + step * math.sqrt(size) / 2], step
