@@ -12,7 +12,7 @@ from scipy import special
 from bayesreg.arguments import percent
 from bayesreg.reconciliation.comparison import SEVERITY, Comparison, high_or_low
 from bayesreg.reconciliation.moments import CdfMoments, moments_from_cdf, moments_from_steps
-from bayesreg.reconciliation.quantities import LEAST_SD_OF_A_COUNT, Quantities
+from bayesreg.reconciliation.quantities import AS_ZERO, LEAST_SD_OF_A_COUNT, Quantities
 from bayesreg.results.route import Marginals
 
 _EPS = np.finfo(float).eps
@@ -111,7 +111,7 @@ def _constants(quantities: Quantities) -> Iterator[Comparison]:
         # Under a heavy-tailed σ even a constant's moments are printed as not existing.
         if math.isfinite(quantities.sd[at]):
             columns |= {"mean": quantities.mean[at], "mean plus sd": quantities.mean[at] + quantities.sd[at]}
-        allowed = 1e-9 * abs(value) + (2 * LEAST_SD_OF_A_COUNT if quantities.is_discrete else 0)
+        allowed = 1e-9 * abs(value) + (2 * LEAST_SD_OF_A_COUNT if quantities.is_discrete else AS_ZERO)
         for column, printed in columns.items():
             yield _same(quantities.result, f"{column} of {name}", printed, value, allowed, "PyMC has")
 

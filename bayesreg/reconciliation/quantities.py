@@ -19,7 +19,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.errors import InputError
 from bayesreg.model.expression import names_in
 from bayesreg.model.layout import Layout
-from bayesreg.model.priors import ScalePrior
+from bayesreg.model.priors import HalfNormal, ScalePrior
 from bayesreg.results.route import Marginals, Route
 from bayesreg.twin.draws import Empirical, Sampled
 from bayesreg.twin.observations import Observations
@@ -30,6 +30,8 @@ _PROBS = (0.95, 0.8)
 _NEW_GROUP = "a group that the fit has not seen"
 # How far into its tails a CDF can be read. That of a scale is interpolated between the nodes of a grid.
 _LEAST_TAIL, _LEAST_TAIL_OF_A_SCALE = 1e-8, 1e-6
+# A route may floor an sd of zero at 1e-150, so as to divide by it.
+AS_ZERO = 1e-140
 # A count that varies less than this is a constant, as far as its CDF can be read.
 LEAST_SD_OF_A_COUNT = _LEAST_TAIL**0.5
 
@@ -63,7 +65,8 @@ class Quantities:
         """False for a constant, such as the mean at the origin of a line with no intercept."""
         if not self.quantiles:
             return np.ones(len(self.names), bool)
-        is_printed_to_vary = self.quantiles[max(self.quantiles)] != self.quantiles[min(self.quantiles)]
+        width = self.quantiles[max(self.quantiles)] - self.quantiles[min(self.quantiles)]
+        is_printed_to_vary = ~(np.abs(width) < AS_ZERO)
         if self.is_discrete:
             # A rare event may be missing from every quantile, and from every draw.
             is_printed_to_vary |= ~(self.sd <= LEAST_SD_OF_A_COUNT)
@@ -214,6 +217,18 @@ def _least_nu(model: Layout) -> float:
     return nu.support[0] if isinstance(nu, ScalePrior) else float(nu)
 
 
+def _least_order_of_mean(sampled: Sampled, rows: Rows) -> float:
+    """Under a log link, a new group or a smooth past its knots multiplies the mean by about exp(sd²/2).
+
+    That has no moments unless the sd is known, or has a tail as light as a normal's.
+    """
+    model = sampled.model
+    priors = [prior for name, prior in model.unknown_scales.items() if name not in model.noise_scales]
+    is_heavy = any(not isinstance(prior, HalfNormal) for prior in priors)
+    is_unseen = sampled.unseen_variances(rows).all()
+    return 0 if model.link == "log" and is_heavy and is_unseen else math.inf
+
+
 def _bands(
     posterior: Posterior, names: list[str], rows: Rows, frame: pd.DataFrame, sampled: Sampled, rng: np.random.Generator
 ) -> Iterator[Quantities]:
@@ -231,6 +246,7 @@ def _bands(
             _interval_ends(tables, f"{prefix}_"),
             partial(predicted_marginals, route, rows, prefix == "obs"),
             np.concatenate([part.simulate(rng) for part in twin]).reshape(len(rows), *sampled.values.shape[:2]),
+            least_order=_least_order_of_mean(sampled, rows),
         )
 
     yield replace(band("mean", "the mean", twin_means), is_probability=route.model.family.mean_is_a_probability)
@@ -241,4 +257,5 @@ def _bands(
         # A binomial's printed mean is a probability, and its observation is a count.
         yield replace(own, mean=own.mean * (1 if rows.trials is None else rows.trials), twin_counts=whole)
     else:
-        yield replace(own, least_order=_least_nu(route.model), is_probability=route.model.family.mean_is_a_probability)
+        order = min(own.least_order, _least_nu(route.model))
+        yield replace(own, least_order=order, is_probability=route.model.family.mean_is_a_probability)

@@ -88,7 +88,7 @@ def _declare(prior: CoefficientPrior, spread: TensorVariable) -> TensorVariable:
     if prior.loads is not None:
         signature = "(n),(n)->(n)" if spread.ndim == 1 else "(n),(n,n)->(n)"
         return pm.CustomDist("coef", prior.mean, spread, dist=draw, logp=logp, signature=signature, dims="term")
-    return pm.modelcontext(None).register_rv(_normal(prior.mean, spread), "coef", dims="term")
+    return pm.modelcontext(None).register_rv(_normal(prior.mean, spread), "coef", dims=("term",))
 
 
 def declare_coefficients(writer: Writer, model: Linear, sigma: Tensor) -> tuple[TensorVariable, CoefficientPrior]:
