@@ -66,9 +66,10 @@ class Coordinates:
         normals = [prior if isinstance(prior := model.priors[at], Normal) else None for at in self.linear]
         self.prior_precision = np.array([own.sd**-2 if own else 0.0 for own in normals])
         self.prior_gap = np.array([own.mu if own else 0.0 for own in normals]) - mode.theta[self.linear]
-        has_sigma = "sigma" in model.theta_names and not model.is_reweighted
+        has_sigma = "sigma" in model.theta_names and not model.is_proportional
         # Many parameters all widen with σ, which no proposal would learn, so they are measured in its units instead.
-        self.is_stretched = has_sigma and len(self.free) > _FEW
+        # So are those of another family, where the closed form takes none of them out.
+        self.is_stretched = has_sigma and (len(self.free) > _FEW or not model.is_gaussian)
         self.is_sheared = has_sigma and not self.is_stretched
         self.centre, self.root = self._unbounded(mode), np.eye(len(self.free))
         scaled = mode.sigma * mode.root[self.free] / np.exp(self._bounded(self.centre[:, None])[1])
@@ -127,7 +128,7 @@ class Coordinates:
 
     def _evaluate(self, points: np.ndarray) -> _Evaluated:
         fit, size, mode = self.fit, len(self.free), self.mode
-        stretch = np.exp(points[size]) / mode.sigma if self.is_stretched else 1.0
+        stretch = np.exp(points[size]) / mode.noise["sigma"] if self.is_stretched else 1.0
         own, log_slopes = self._bounded(self.centre[:, None] + self.root @ points[:size] * stretch)
         theta = np.tile(mode.theta, (points.shape[1], 1))
         theta[:, self.free] = own.T

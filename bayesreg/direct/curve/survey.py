@@ -185,11 +185,6 @@ class Survey:
         for ladder in profiles.ladders:
             drop = _PLATEAU if profiles.level(ladder) >= _PLATEAU else _REFUSED_PLATEAU
             limits[ladder.at, int(ladder.side > 0)] = profiles.limit(ladder, drop)
-        if not self.fit.model.is_gaussian:
-            # The normal family's closed form lets a linear parameter go this far, and its tails need the room.
-            for at in set(profiles.positions) & set(self.finder.problem.linear):
-                reach = mode.theta[at] + np.ptp(limits[at]) * np.array([-1, 1])
-                limits[at] = np.clip(reach, *self.fit.model.bounds[at]) if np.isfinite(reach).all() else limits[at]
         for at, ends in zip(profiles.positions[::2], profiles.limits(interval_drop(mode, 0.95))):
             is_skewed[at] |= limits[at, 0] >= 0 and suits_a_log(mode.theta[at], *ends)
         return limits, is_skewed
