@@ -88,7 +88,9 @@ def test_each_density_with_its_default_priors_is_scipys(family, link):
         unit, level = 2.5 * (data.y / trials - data.o).std(), (data.y / trials - data.o).mean()
     own = [6.0] if FAMILIES[family].parameter else []
     prior = stats.norm(level, unit).logpdf(coef[0] + coef[1] * data.x.mean())
-    prior += stats.norm(0, unit / data.x.std()).logpdf(coef[1]) + stats.lognorm(3, scale=np.exp(2)).logpdf(own).sum()
+    prior += stats.norm(0, unit / data.x.std()).logpdf(coef[1])
+    if declared := FAMILIES[family].default_prior:
+        prior += stats.lognorm(declared.sd, scale=np.exp(declared.mu)).logpdf(6.0)
     by_row = log_density(distribution, data.y)
     assert twin_density(model, data, coef + own) == pytest.approx(by_row.sum() + prior, abs=1e-9)
     assert twin_log_likelihood(model, data, coef + own)[:, 0] == pytest.approx(by_row, abs=1e-11)
