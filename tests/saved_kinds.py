@@ -34,12 +34,32 @@ KINDS = {
     "proportional": lambda: br.fit(
         br.Linear("y ~ sqrt(x)", sigma=br.Proportional(), correlation=br.AR1("x")), DATA[3:]
     ),
+    "binomial": lambda: br.fit(
+        br.Linear("I(2*w) ~ x + (1|c)", family="binomial", link="probit", trials="4 + g"), DATA[:12]
+    ),
+    "censored": lambda: br.fit(br.Linear("log(y + 1) ~ sqrt(x)", family="student", censored=(None, 5)), DATA),
 }
 # The format version in which a kind first appeared, if that was not 1.
-SINCE = {"slopes": 2, "crossed": 2, "smooth": 2, "noise": 2, "levels": 3, "proportional": 3}
+SINCE = {
+    "slopes": 2,
+    "crossed": 2,
+    "smooth": 2,
+    "noise": 2,
+    "levels": 3,
+    "proportional": 3,
+    "binomial": 4,
+    "censored": 4,
+}
+
+
+def versions_of(kind):
+    """Those that have a file of this kind. Version 4 added keys that only its own new kinds use."""
+    first = SINCE.get(kind, 1)
+    return list(range(first, VERSION + 1 if first >= 4 or kind == "closed-form" else 4))
+
 
 if __name__ == "__main__":
     (FOLDER / str(VERSION)).mkdir(exist_ok=True)
     for kind, make in KINDS.items():
-        if not (path := FOLDER / str(VERSION) / f"{kind}.fit").exists():
+        if VERSION in versions_of(kind) and not (path := FOLDER / str(VERSION) / f"{kind}.fit").exists():
             make().save(path)

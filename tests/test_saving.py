@@ -11,12 +11,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import assert_same_fit
-from saved_kinds import DATA, FOLDER, KINDS, SINCE
+from saved_kinds import DATA, FOLDER, KINDS, versions_of
 
 import bayesreg as br
 from bayesreg.storage import archive
 
 TOLERANCES = {"nuts": 0.15, "importance": 0.01, "slopes": 0.005, "crossed": 1e-4, "levels": 0.3, "proportional": 0.05}
+TOLERANCES |= {"binomial": 0.02, "censored": 0.02}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -27,7 +28,7 @@ def test_a_round_trip_changes_nothing_and_old_files_open(kind, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["fit"]
     assert loaded.model == fit.model and repr(loaded) == repr(fit)
     pd.testing.assert_frame_equal(loaded.predict(DATA), fit.predict(DATA), check_exact=True)
-    for version in range(SINCE.get(kind, 1), archive.VERSION + 1):
+    for version in versions_of(kind):
         old = br.load(FOLDER / str(version) / f"{kind}.fit")
         assert old.method == fit.method
         assert_allclose(
@@ -164,7 +165,8 @@ def places(value, path=()):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("version", "kind"), [(1, "quadrature"), (1, "laplace"), (2, "importance"), *((3, kind) for kind in KINDS)]
+    ("version", "kind"),
+    [(1, "quadrature"), (1, "laplace"), (2, "importance"), *((versions_of(kind)[-1], kind) for kind in KINDS)],
 )
 def test_any_key_of_the_wrong_type_is_refused_or_harmless(version, kind, tmp_path):
     with zipfile.ZipFile(FOLDER / str(version) / f"{kind}.fit") as source:

@@ -130,7 +130,9 @@ def _robust_starts(joint: Joint, plain: Local) -> list[Point]:
     # The ridge leaves at the plain fit whatever the few rows say nothing of, such as a rare level.
     gram = X[subsets].mT @ X[subsets] + 1e-6 * np.diag(np.mean(X**2, axis=0) + 1e-300)
     moves = np.linalg.solve(gram, X[subsets].mT @ residuals[subsets][..., None])[..., 0]
-    middle = (len(judged) + len(free)) // 2
+    # A little under half, so that each of two equal lines is found.
+    middle = max(int(0.4 * (len(judged) + len(free))), len(free) + 1)
+    middle = min(middle, len(judged) - 1)
     sizes = np.partition(np.abs(residuals - moves @ X.T), middle, axis=1)[:, middle]
     heavy_tailed = np.where([name == "nu" for name in joint.space.names], 0.0, plain.point.theta)
     starts: list[Point] = []
@@ -142,7 +144,7 @@ def _robust_starts(joint: Joint, plain: Local) -> list[Point]:
         starts.append(_with_sigma_from(joint, plain.point._replace(w=w, theta=heavy_tailed), size))
         # The next must be another fit, and not much worse.
         is_alike = np.sqrt(np.mean(np.square((moves - moves[best]) @ X.T), axis=1)) < 3 * size
-        sizes = np.where(is_alike | (sizes > 2 * size), np.inf, sizes)
+        sizes = np.where(is_alike | (sizes > 4 * size), np.inf, sizes)
     return starts
 
 

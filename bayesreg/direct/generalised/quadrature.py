@@ -52,11 +52,11 @@ def _lattice(count: int, size: int) -> tuple[np.ndarray, float]:
 
 
 class DrawnEffects(NamedTuple):
-    """A draw of the effects at each point, their mean given that point, and roughly their sd."""
+    """A draw of the effects at each point, and their mean and variance given that point."""
 
     draws: np.ndarray
     means: np.ndarray
-    sds: np.ndarray
+    variances: np.ndarray
 
 
 @dataclass
@@ -151,6 +151,11 @@ class Integrand:
         def effects(v: np.ndarray) -> np.ndarray:
             return np.einsum("abp,bpj->apj", to_effects, v)
 
-        draws = effects(centre + self._offsets(nodes.T[:, chosen]))
-        means = effects(centre + self._offsets(np.tensordot(nodes.T, shares, 1)))
-        return DrawnEffects(draws, means, np.sqrt(sum(np.square(effects(axis)) for axis in self._axes())))
+        middle, axes = effects(centre), np.array([effects(axis) for axis in self._axes()])
+        first = np.tensordot(nodes.T, shares, 1)
+        cov = np.tensordot(nodes.T[:, None] * nodes.T, shares, 1) - first[:, None] * first
+        return DrawnEffects(
+            middle + np.einsum("kapj,kpj->apj", axes, nodes.T[:, chosen]),
+            middle + np.einsum("kapj,kpj->apj", axes, first),
+            np.einsum("kapj,klpj,lapj->apj", axes, cov, axes),
+        )

@@ -10,7 +10,7 @@ from bayesreg.direct.generalised.density import Density
 from bayesreg.direct.generalised.design import FEW
 from bayesreg.direct.integrators.mixture import Part
 from bayesreg.direct.integrators.peak import LogDensity, Peak
-from bayesreg.direct.integrators.proposal import warped, wider_warps
+from bayesreg.direct.integrators.proposal import own_warps, warped
 from bayesreg.direct.integrators.sobol import latin_points
 from bayesreg.direct.terms.groups import theta_values
 
@@ -75,8 +75,8 @@ class WideSampler(Sampler):
         self.n_adapted, plain = self.n_theta + 1, design.plain
         self.skewed = plain[np.abs(misfits).max(axis=0)[plain] > _SKEWED]
         if len(self.skewed):
-            is_wider, self.warps = wider_warps(_along_w(density, peak, self.skewed), len(self.skewed))
-            self.skewed = self.skewed[is_wider]
+            is_better, self.warps = own_warps(_along_w(density, peak, self.skewed), len(self.skewed))
+            self.skewed = self.skewed[is_better]
 
     def log_density(self, coordinates: Sequence[np.ndarray]) -> np.ndarray:
         points = np.array(coordinates)

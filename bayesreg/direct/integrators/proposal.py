@@ -23,8 +23,9 @@ _LEAST_FALL = 16.0
 _SCORES = np.linspace(-5, 5, 161)
 # A mixture's warp, about its centre. It takes in tails as long as that of the log of an sd, in any direction.
 _LOGISTIC = special.log_ndtr(_SCORES) - special.log_ndtr(-_SCORES)
-# For `wider_warps`: where a profile is read, the sd that counts as wider, and how much of its shape is taken.
-_GRID, _WIDER, _OWN_SHAPE = np.sinh(np.linspace(-4, 4, 101)), 1.15, 0.8
+# For `own_warps`: where a profile is read, how much of its shape is taken, and the sd and the mean that matter.
+_GRID, _OWN_SHAPE = np.sinh(np.linspace(-4, 4, 101)), 0.8
+_WIDER, _OFF_CENTRE = 1.15, 0.12
 _PARTS = 8
 _MOST_FITTED = 8192
 
@@ -78,10 +79,11 @@ def warped(warps: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return np.take_along_axis(warps, cells, axis=1) + slopes * (scores - _SCORES[cells]), np.log(slopes).sum(axis=0)
 
 
-def wider_warps(log_density: LogDensity, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of coordinates that are thought to be standard normal: which have profiles that are wider, and their warps.
+def own_warps(log_density: LogDensity, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of coordinates that are thought to be standard normal: which ones their profiles describe better, and the warps.
 
-    The other coordinates blur any cliff in a profile, so a little of a normal's shape is kept.
+    A profile that is off centre and no wider depends on the other coordinates, and is passed over. Those also blur any
+    cliff in a profile, so a little of a normal's shape is kept.
     """
     logs = heights(log_density, np.kron(np.eye(size), _GRID)).reshape(size, -1)
     density = np.exp(logs - logs.max(axis=1, keepdims=True))
@@ -93,8 +95,8 @@ def wider_warps(log_density: LogDensity, size: int) -> tuple[np.ndarray, np.ndar
     )
     means = warps @ weights[:, None]
     sds = np.sqrt((warps - means) ** 2 @ weights[:, None])
-    is_wider = sds[:, 0] > _WIDER
-    return is_wider, (_OWN_SHAPE * warps + (1 - _OWN_SHAPE) * (means + sds * _SCORES))[is_wider]
+    is_better = ((sds > _WIDER) | (np.abs(means) < _OFF_CENTRE))[:, 0]
+    return is_better, (_OWN_SHAPE * warps + (1 - _OWN_SHAPE) * (means + sds * _SCORES))[is_better]
 
 
 def _logistic_scores(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

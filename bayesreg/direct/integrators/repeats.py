@@ -57,12 +57,7 @@ def _pooled(samples: Sequence[WeightedPoints], is_watched: np.ndarray) -> Checke
         gaps = standard @ np.append(special.softmax(first), -special.softmax(second))
         error = max(error, np.abs([*gaps, special.logsumexp(first) - special.logsumexp(second)]).max() / 2)
     if len(pooled) > _MOST_KEPT and error <= PROMISED_ERROR:
-        features = [standard, standard**2]
-        if len(standard) <= MOST_FOR_A_MIXTURE:
-            # So that the usual interval keeps the accuracy that all the points give it.
-            ends = np.quantile(standard, [0.025, 0.5, 0.975], axis=1, weights=weights, method="inverted_cdf")
-            features += [1.0 * (standard <= own[:, None]) for own in ends]
-        weights = pooled.balanced(slice(0, _MOST_KEPT), np.vstack(features))
+        weights = pooled.balanced(slice(0, _MOST_KEPT), np.vstack([standard, standard**2]))
     return Checked(pooled.quantities.T, weights, pooled.log_integral, float(np.nan_to_num(error, nan=np.inf)))
 
 
