@@ -31,7 +31,7 @@ from bayesreg.twin.rough import least_squares, robust_working, weighted_rows
 from bayesreg.twin.stretches import CoefficientStretch, FactorStretch
 from bayesreg.twin.target import CHEAP_CELLS, Target, maximise, whitened_at_peak
 from bayesreg.twin.walls import Walls, drawn_in, repelled, walls_of
-from bayesreg.twin.working import ROUGH_NU, Working, dispersion, first_working, working_at
+from bayesreg.twin.working import ROUGH_NU, Working, discounted, dispersion, first_working, working_at
 
 _MOST_WHITENED = 400
 _MOST_REWEIGHTINGS = 15
@@ -273,7 +273,10 @@ class General:
             before, (height, _, values, self.variances) = height, self._at_centre(peak)
             if abs(height - before) < 0.3:
                 break
-            moved = peak._replace(working=working_at(self.model, self.description.rows, values))
+            working = working_at(self.model, self.description.rows, values)
+            if self.stretches:
+                working = discounted(working, self.model, self.description.rows, self.stretches[-1].codes)
+            moved = peak._replace(working=working)
             self._set_working(moved.working)
             if not np.isfinite(self._at_centre(moved)[0]):
                 break

@@ -99,3 +99,16 @@ def working_at(model: Layout, rows: Rows, values: np.ndarray) -> Working:
     inside = link.predictor(mean)
     y = inside + (rows.observed_means - mean) / link.slope(inside)
     return Working(y, _information(model, rows, mean, parameter or 1.0))
+
+
+def discounted(working: Working, model: Layout, rows: Rows, codes: np.ndarray) -> Working:
+    """A group with no successes, or no failures, has a likelihood that is flat on one side of its effect.
+
+    The curvature at the mode then holds for only half of the effect's posterior, so its rows count for half.
+    """
+    if not model.family.is_discrete:
+        return working
+    is_one_sided = np.bincount(codes, rows.y > 0) == 0
+    if model.family.mean_is_a_probability:
+        is_one_sided |= np.bincount(codes, rows.observed_means < 1) == 0
+    return working._replace(weights=np.where(is_one_sided[codes], 0.5, 1) * working.weights)
