@@ -1,6 +1,6 @@
 """The long simulations behind the tables in the docs, which it rewrites.
 
-    python benchmarks/calibration.py [check] [reconcile] [loo] [groups] [bands] [curves]
+    python benchmarks/calibration.py [check] [reconcile] [loo] [groups] [bands] [curves] [families] [nuts]
 
 `check` gets draws that are made here, from SciPy's distributions.
 """
@@ -12,6 +12,7 @@ from functools import partial
 
 import band_coverage
 import curve_coverage
+import family_checks
 import numpy as np
 import pandas as pd
 import random_models
@@ -166,6 +167,24 @@ def calibrate_curves(pool, count=300):
     publish("assay", ["Noise", "Covered at the lowest dose", "At the highest"], rows, "curves.md")
 
 
+def calibrate_families(pool, count=1000):
+    found, rows = list(pool.map(family_checks.outliers_and_limits, range(count), chunksize=10)), []
+    for name in found[0]:
+        means = np.mean([own[name] for own in found], axis=0)
+        rows.append([name, *(cell for covered, width in means for cell in (f"{covered:.1%}", f"{width:.2f}"))])
+    heading = [f"In {count:,} simulations of 50 rows", "Covered", "Width", "Covered by the plain model", "Its width"]
+    publish("coverage", heading, rows, "families.md")
+
+
+def calibrate_against_nuts(pool):
+    rows, cases = [], family_checks.MULTILEVEL
+    for name, (mean, sd, error, of_nuts) in zip(cases, pool.map(family_checks.against_nuts, cases)):
+        model = f"`{cases[name][0]}`, {cases[name][1].get('family', 'censored')}".replace("|", r"\|")
+        rows.append([name, model, f"{mean:.3f}", f"{sd:.1%}", f"{error:.3f}", f"{of_nuts:.3f}"])
+    heading = ["Data", "Model", "Largest gap in a mean, in sds", "In an sd", "`error` of `fit`", "Of `sample`"]
+    publish("nuts", heading, rows, "families.md")
+
+
 if __name__ == "__main__":
     parts = {
         "check": calibrate_check,
@@ -174,6 +193,8 @@ if __name__ == "__main__":
         "groups": calibrate_groups,
         "bands": calibrate_bands,
         "curves": calibrate_curves,
+        "families": calibrate_families,
+        "nuts": calibrate_against_nuts,
     }
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
         for name in sys.argv[1:] or parts:

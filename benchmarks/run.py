@@ -4,6 +4,7 @@ import sys
 
 import curves
 import direct
+import families
 import groups
 import matplotlib.pyplot as plt
 import sampling
@@ -24,6 +25,7 @@ SUITES = [
     *(curves.against_lmfit, curves.against_pymc, curves.unknowns),
     *(direct.files, direct.command_line, groups.against_lme4, groups.many_groups),
     *(smooths.against_mgcv, smooths.against_pygam, smooths.against_nlme, smooths.against_arima),
+    *(families.logistic_against_bambi, families.against_glm, families.against_glmer),
     *(sampling.slopes_against_bambi, sampling.against_bambi, sampling.long_data),
 ]
 

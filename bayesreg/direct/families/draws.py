@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -11,7 +10,7 @@ from scipy import special
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.weighted import WeightedDraws
 from bayesreg.direct.families.base import Given
-from bayesreg.direct.families.likelihood import Likelihood, given_at
+from bayesreg.direct.families.likelihood import Likelihood, given_at, possible
 from bayesreg.direct.families.links import LINKS
 from bayesreg.direct.families.predictive import FamilyMixture
 from bayesreg.direct.integrators.sobol import run_of
@@ -26,8 +25,12 @@ from bayesreg.results.route import Marginals, Mode, blocks
 
 # A family's CDF is costly, so the mixture for a new observation has only about so many components.
 _COMPONENTS = 1024
-# A moment is hardly set by draws unless the tail's order is this far above its own. Below the next, a tail is long.
-_ORDER_MARGIN, _LONG_TAIL = 0.3, 3.0
+# The largest relative error in a mean, and in a variance, at which it is still given.
+_MOST_NOISE = {1: 0.2, 2: 0.6}
+# A tail is long if it leaves moments only below this order.
+_LONG_TAIL = 4.0
+# The components stand for all the draws only if they come this near to their sds.
+_MOST_CHANGE = 0.05
 
 
 def unseen_variances(model: Layout, rows: Rows, theta: Mapping[str, np.ndarray]) -> np.ndarray | None:
@@ -39,15 +42,6 @@ def unseen_variances(model: Layout, rows: Rows, theta: Mapping[str, np.ndarray])
             parts.append(np.square((own.Z * is_new[:, None]) @ printed_root(grouping, theta)).sum(axis=-1))
     parts += [np.outer(theta[name] ** 2, growth(beyond)) for name, beyond in rows.smooths.items() if beyond]
     return np.sum(parts, axis=0) if parts else None
-
-
-def possible(model: Layout, predictors: np.ndarray) -> np.ndarray:
-    """Beyond the fitted rows, some links can give a mean that cannot be. It then stands at the edge of its range."""
-    if model.family.has_sigma:
-        return predictors
-    if model.link == IDENTITY:
-        return np.clip(predictors, 0, 1 if model.family.mean_is_a_probability else np.inf)
-    return np.minimum(predictors, 0) if model.link == "log" and model.family.mean_is_a_probability else predictors
 
 
 @np.errstate(all="ignore")
@@ -83,15 +77,6 @@ def predictions_at_a_mode(
             StudentT(means[0], predictor.scale[part]) if count == 1 else WeightedMarginals(means.T, shares),
             observation,
         )
-
-
-class _Predictors(NamedTuple):
-    """The `values` have a row for each draw. A row `is_unseen` if it is in a new group, or past a smooth's knots."""
-
-    part: slice
-    rows: Rows
-    values: np.ndarray
-    is_unseen: np.ndarray
 
 
 class FamilyDraws(WeightedDraws):
@@ -132,33 +117,35 @@ class FamilyDraws(WeightedDraws):
         scores[order] = special.ndtri(np.clip(np.cumsum(self.weights[order]) - self.weights[order] / 2, 1e-9, 1 - 1e-9))
         return scores
 
-    def _predictors(self, rows: Rows) -> Iterator[_Predictors]:
-        """For a few rows at a time."""
+    def _predictors(self, rows: Rows) -> Iterator[tuple[slice, Rows, np.ndarray]]:
+        """For a few rows at a time, with a row for each draw."""
         rows, theta = rows.coded_by(self.model.levels), self.model.printed_theta(self.values)
         for part in blocks(len(rows), len(self.weights), 1 << 18):
-            piece, is_unseen = rows.take(part), np.zeros(part.stop - part.start, bool)
+            piece = rows.take(part)
             values = self._defined(piece, self._known_predictors(piece, self.values))
             if (variances := unseen_variances(self.model, piece, theta)) is not None:
-                values, is_unseen = values + np.sqrt(variances) * self._scores[:, None], variances.any(axis=0)
-            yield _Predictors(part, piece, values, is_unseen)
+                values = values + np.sqrt(variances) * self._scores[:, None]
+            yield part, piece, values
 
-    def _marginals(self, values: np.ndarray, orders: np.ndarray | float = np.inf) -> WeightedMarginals:
-        orders = np.minimum(orders, self.orders.min())
-        is_positive = self.model.link != IDENTITY
+    def _marginals(
+        self, values: np.ndarray, orders: np.ndarray | float, is_positive: bool = False
+    ) -> WeightedMarginals:
         return WeightedMarginals(np.ascontiguousarray(values.T), self.weights, orders, is_positive)
 
     def predictors(self, rows: Rows) -> Iterator[Marginals]:
-        return (replace(self._marginals(own.values), is_positive=False) for own in self._predictors(rows))
+        return (self._marginals(values, self.orders.min()) for _, _, values in self._predictors(rows))
 
-    def _orders(self, predictors: _Predictors) -> np.ndarray:
+    @np.errstate(all="ignore")
+    def _orders(self, means: np.ndarray) -> np.ndarray:
         """Below which each row's mean has moments, as far as the draws can show them.
 
-        Under the log link, a normal effect whose own sd has a long tail gives the mean a longer one.
+        Under the log link, a very uncertain predictor gives the mean a tail so long that a few draws set its moments.
         """
-        orders = np.full(len(predictors.rows), np.inf)
-        if self.model.link == "log" and not self.model.family.mean_is_a_probability and predictors.is_unseen.any():
-            near, far = self._marginals(predictors.values[:, predictors.is_unseen]).quantiles([0.99, 0.999]).T
-            orders[predictors.is_unseen] = np.log(10) / (far - near) - _ORDER_MARGIN
+        orders = np.full(means.shape[1], self.orders.min())
+        if self.model.link == "log":
+            for order, terms in ((2, np.square(means - self.weights @ means)), (1, means)):
+                shares = terms * self.weights[:, None]
+                orders[~(np.linalg.norm(shares, axis=0) <= _MOST_NOISE[order] * shares.sum(axis=0))] = order
         return orders
 
     @cached_property
@@ -167,27 +154,33 @@ class FamilyDraws(WeightedDraws):
 
     @np.errstate(all="ignore")
     def _observations(self, rows: Rows, predictors: np.ndarray, orders: np.ndarray) -> FamilyMixture:
-        """From some of the draws, moved to have the spread and the mean of all. A long tail needs them all."""
+        """From some of the draws, moved to have the spread and the mean of all; unless a long tail needs them all."""
         (chosen, weights), model = self._components, self.model
-        if (orders < _LONG_TAIL).any():
-            return replace(observations(model, rows, predictors, self._noise, self.weights), orders=orders)
-        centre, gaps = self.weights @ predictors, predictors[chosen] - weights @ predictors[chosen]
-        stretch = np.sqrt((self.weights @ np.square(predictors - centre)) / (weights @ np.square(gaps) + 1e-300))
-        some = centre + np.minimum(stretch, 2) * gaps
+        whole = replace(observations(model, rows, predictors, self._noise, self.weights), orders=orders)
+        centre, own_centre = self.weights @ predictors, weights @ predictors[chosen]
+        gaps = predictors[chosen] - own_centre
+        stretch = np.sqrt(
+            (self.weights @ np.square(predictors - centre) + 1e-300) / (weights @ np.square(gaps) + 1e-300)
+        )
+        some = centre + stretch * gaps
         if model.link != IDENTITY:
             here, above = (weights @ means_of(model, some + step) for step in (0, 1e-4))
             shift = 1e-4 * (self.weights @ means_of(model, predictors) - here) / (above - here)
             some += np.clip(np.nan_to_num(shift), -0.5, 0.5)
-        return observations(
+        fewer = observations(
             model, rows, some, {name: np.take(own, chosen) for name, own in self._noise.items()}, weights
         )
+        changes = np.nan_to_num([stretch - 1, fewer.moments()[1] / whole.moments()[1] - 1])
+        return whole if (orders < _LONG_TAIL).any() or (np.abs(changes) > _MOST_CHANGE).any() else fewer
 
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
-        for own in self._predictors(rows):
-            observation, orders = None, self._orders(own)
+        for part, piece, predictors in self._predictors(rows):
+            means, observation = means_of(self.model, predictors), None
+            orders = self._orders(means)
             if weights is not None:
-                observation = self._observations(replace(own.rows, weights=weights[own.part]), own.values, orders)
-            yield self._marginals(means_of(self.model, own.values), orders), observation
+                piece = replace(piece, weights=weights[part])
+                observation = self._observations(piece, predictors, np.minimum(orders, self.df))
+            yield self._marginals(means, orders, self.model.link != IDENTITY), observation
 
     @np.errstate(all="ignore")
     def log_likelihood(self, rows: Rows, draws: np.ndarray) -> np.ndarray:

@@ -14,12 +14,15 @@ from bayesreg.direct.families.links import LINKS, relinked, room
 from bayesreg.direct.families.table import DISTRIBUTIONS
 from bayesreg.direct.terms.noise import NoiseValues, relative_sds, scale_of
 from bayesreg.direct.theta import Values
+from bayesreg.model.families import IDENTITY
 from bayesreg.model.layout import Layout
 
 # Differences of the fourth order across this share of the room lose about as much to truncation as to rounding: 1e-12.
 DIFFERENCE = 2e-3
 # Past this many times the typical y, a family's own parameter makes it all but the family of its limit.
 _NEAR_THE_LIMIT = 1e4
+# In a family with no such limit, it leaves y a relative sd of 3e-6 here, and the log density few digits.
+_PERFECT_FIT = 1e11
 
 
 class Working(NamedTuple):
@@ -32,6 +35,15 @@ class Working(NamedTuple):
 
 def _beside_rows(values: Values) -> Values:
     return values[..., None] if isinstance(values, np.ndarray) and values.ndim else values
+
+
+def possible(model: Layout, predictors: np.ndarray) -> np.ndarray:
+    """Some links can give a mean that cannot be. This moves it to the edge of its range."""
+    if model.family.has_sigma:
+        return predictors
+    if model.link == IDENTITY:
+        return np.clip(predictors, 0, 1 if model.family.mean_is_a_probability else np.inf)
+    return np.minimum(predictors, 0) if model.link == "log" and model.family.mean_is_a_probability else predictors
 
 
 def given_at(model: Layout, rows: Rows, predictor: np.ndarray, values: NoiseValues) -> Given:
@@ -145,7 +157,7 @@ class Likelihood:
         """Past this, the family's own parameter counts as infinite."""
         family = self.model.family
         if not family.limit:
-            return 1e20
+            return _PERFECT_FIT
         return _NEAR_THE_LIMIT * (max(self.typical_mean, 1) if family.is_discrete else 1)
 
     @cached_property

@@ -45,7 +45,8 @@ class FamilyMixture:
         mean, is_infinite = means @ self.weights, np.isinf(variances)
         variance = (np.where(is_infinite, 0, variances) + (means - mean[:, None]) ** 2) @ self.weights
         has_sd = (is_infinite @ self.weights <= _NEGLIGIBLE) & (self.orders > 2)
-        return np.where(np.greater(self.orders, 1), mean, np.inf), np.where(has_sd, np.sqrt(variance), np.inf)
+        no_mean = np.nan if self.family.outcome is Outcome.REAL else np.inf
+        return np.where(np.greater(self.orders, 1), mean, no_mean), np.where(has_sd, np.sqrt(variance), np.inf)
 
     def _cdf(self, which: np.ndarray | slice, y: np.ndarray) -> np.ndarray:
         return self.distribution.cdf(y[:, None], self.given.take(which)) @ self.weights
@@ -71,7 +72,7 @@ class FamilyMixture:
             slopes = means if outcome is Outcome.POSITIVE else means * (1 - means)
             means, variances = given.centre, np.fmin(variances / slopes**2, 1e4)
         centre = means @ self.weights
-        if self.is_discrete and np.any(np.less(self.orders, np.inf)):
+        if self.is_discrete and np.any(np.less(self.orders, 2)):
             centre = np.exp(given.centre @ self.weights)
             return centre, centre + 1
         return centre, np.sqrt((variances + (means - centre[:, None]) ** 2) @ self.weights)

@@ -27,6 +27,10 @@ _PROBES = 32
 ROUNDING = 1e-6
 
 
+def no_direct_route(cause: str) -> ConvergenceError:
+    return ConvergenceError(f"No direct route is sound for this model: {cause}. Use br.sample (--sample).")
+
+
 class Approximation(NamedTuple):
     """A `density`, and one that is more exact, by which to measure it. None means that it is exact itself."""
 
@@ -115,8 +119,10 @@ def centred(mode: Local, nodes: int) -> tuple[Frame, Peak]:
     station = _station(mode)
     for count in range(25):
         frame = Frame([station])
-        if not frame.form.is_proper:
-            raise ConvergenceError("The posterior has no peak that can be found. Give firmer priors, or use br.sample.")
+        if not frame.form.is_proper or frame.centre.height == -np.inf:
+            link = frame.joint.design.model.link
+            edge = f", as when the {link} link leaves a mean at the edge of its range" if frame.form.is_proper else ""
+            raise no_direct_route(f"its posterior has no peak that can be found{edge}")
         peak = _theta_peak(Density(frame, nodes))
         if _has_settled(frame, peak) or (frame.is_static and count):
             break

@@ -11,6 +11,7 @@ from bayesreg.direct.families.likelihood import Likelihood
 from bayesreg.direct.generalised.closed_form import Parabolas
 from bayesreg.direct.generalised.design import Design
 from bayesreg.direct.generalised.newton import Climbed, Joint, Local, Point, climb_to_mode, noise_values
+from bayesreg.direct.generalised.propagation import around_each_y
 from bayesreg.direct.linear.space import ThetaCoordinates
 from bayesreg.direct.priors import scale_density
 from bayesreg.direct.solvers.summary import Summary
@@ -90,13 +91,8 @@ def _weighted_residuals(joint: Joint, predictor: np.ndarray) -> np.ndarray:
 def _least_squares_start(joint: Joint, theta: np.ndarray) -> Local:
     """A fit to each row's own y on the link's scale, drawn toward their average if it gives a mean that cannot be."""
     likelihood, noise = joint.likelihood, noise_values(joint.space.theta(list(theta)))
-    anchors = likelihood.link.of_mean(likelihood.first_means)
-    if likelihood.model.family.has_sigma:
-        weights = np.broadcast_to(likelihood.units(anchors, noise) ** -2.0, len(anchors))
-    else:
-        weights = np.abs(likelihood.working(anchors, noise, is_rough=True).weights)
-        weights = np.clip(weights, 1e-3 * np.median(weights), None) + 1e-12 * weights.max()
-    point = joint.fitted_to(Parabolas(anchors, np.zeros(len(anchors)), weights), theta)
+    parabolas = around_each_y(likelihood, noise)
+    point, (anchors, _, weights) = joint.fitted_to(parabolas, theta), parabolas
     start = joint.at(point)
     if likelihood.model.family.has_sigma:
         start = joint.at(
@@ -155,7 +151,7 @@ def _limits(joint: Joint, theta: np.ndarray) -> np.ndarray:
     if "sigma" in names:
         least = 1e-13 * np.abs(_weighted_residuals(joint, np.zeros(1))).max()
         limits[0, names.index("sigma")] = max(math.log(least + 1e-150), theta[names.index("sigma")] - 25)
-    if (own := model.family.parameter) in names and not model.unknown_scales[own].proper:
+    if (own := model.family.parameter) in names and not (model.family.limit and model.unknown_scales[own].proper):
         limits[1, names.index(own)] = math.log(joint.likelihood.own_limit)
     return limits
 
@@ -191,6 +187,11 @@ def find_modes(joint: Joint, tolerance: float) -> list[Climbed]:
         climbed = climb_to_mode(start, tolerance, limits)
         if climbed.runaway:
             _raise_runaway(climbed.local, climbed.runaway)
+        if not model.family.limit and is_at_the_limit(climbed):
+            raise InputError(
+                f"The model fits these rows all but perfectly, so {model.family.parameter} grows without limit. Give "
+                f"priors={{{model.family.parameter!r}: a number}}."
+            )
         # Under `Proportional`, σ may well be zero.
         if (climbed.local.point.theta >= limits[0]).all() or model.is_proportional:
             found.append(climbed)

@@ -14,6 +14,7 @@ from bayesreg.direct.generalised.centring import (
     Approximation,
     accurate_enough,
     centred,
+    no_direct_route,
     with_outposts,
 )
 from bayesreg.direct.generalised.density import Density, Frame
@@ -37,11 +38,8 @@ _COSTLY = 2e5
 _LEAST_POINTS, _MOST_CELLS = 4096, 1.5e7
 # In logs below the highest mode.
 _RIVAL = 10.0
+_FAR_IN_THE_PRIOR = 3.0
 _LEAST_WEIGHT = 1e-12
-
-
-def no_direct_route(cause: str) -> ConvergenceError:
-    return ConvergenceError(f"No direct route is sound for this model: {cause}. Use br.sample (--sample).")
 
 
 def require_within_reach(model: LinearLayout) -> None:
@@ -114,6 +112,19 @@ def _centre(joint: Joint) -> tuple[Frame, Peak, list[Point]]:
     return frame, peak, [own.point for own in others if own.height > best.height - _RIVAL - joint.design.size]
 
 
+def _conflict_notes(model: LinearLayout, coef: np.ndarray) -> list[str]:
+    """Where the data pull a coefficient far out in its default prior, that prior is no longer weak."""
+    if not (prior := model.scaled_prior):
+        return []
+    distances = np.abs(prior.loads @ coef - prior.mean) / prior.sd
+    if not (far := [model.names[at] for at in prior.columns[distances > _FAR_IN_THE_PRIOR]]):
+        return []
+    return [
+        f"The default prior is holding back {listing(far)}, by a pull of up to {distances.max():.2g} prior sds. If "
+        f"such an effect is plausible, give a wider one, as in priors={{{far[0]!r}: Normal(0, …)}}."
+    ]
+
+
 @np.errstate(all="ignore")
 def by_weights(joint: Joint, df: float, notes: Sequence[str]) -> FamilyDraws:
     """Moments of σ, and of the coefficients that are flat, exist below the order `df`."""
@@ -147,6 +158,5 @@ def by_weights(joint: Joint, df: float, notes: Sequence[str]) -> FamilyDraws:
         effects = drawn_effects(approximation.density, values[:, size:].T, weights)
         parameters[:, model.effect_spans[design.levels.grouping.name]] = effects
     error = min(math.hypot(found.error, inexactness), PROMISED_ERROR)
-    return FamilyDraws(
-        model, parameters, weights, found.log_integral, df, error, [*notes, held_as_draws(weights, error)]
-    )
+    notes = [*notes, *_conflict_notes(model, weights @ parameters[:, : design.n_coef]), held_as_draws(weights, error)]
+    return FamilyDraws(model, parameters, weights, found.log_integral, df, error, notes)

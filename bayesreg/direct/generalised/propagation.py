@@ -7,19 +7,42 @@ in its place would move neither the mean nor the variance of its predictor. It o
 import numpy as np
 from scipy import special
 
+from bayesreg.direct.families.likelihood import Likelihood, given_at, possible
 from bayesreg.direct.generalised.closed_form import ClosedForm, Information, Parabolas, summed
 from bayesreg.direct.generalised.design import FEW
 from bayesreg.direct.generalised.newton import Local
+from bayesreg.direct.terms.noise import NoiseValues
 
 _NODES, _NODE_WEIGHTS = special.roots_hermitenorm(16)
 _DAMPING = 0.7
-_MOST_ROUNDS = 15
+_MOST_ROUNDS = 20
 # Rows whose predictors are known this well, in their own units, are as good as parabolas already.
 _SETTLED = 0.02
 _WIDENING = 0.4
+_STEEPNESS = 50.0
+
+
+def around_each_y(likelihood: Likelihood, noise: NoiseValues) -> Parabolas:
+    """Those that peak at each row's own y, on the link's scale. They need no fit to start from."""
+    anchors = likelihood.link.of_mean(likelihood.first_means)
+    if likelihood.model.family.has_sigma:
+        weights = np.broadcast_to(likelihood.units(anchors, noise) ** -2.0, len(anchors))
+    else:
+        # The curvature for a y that equals the mean, which a count of zero does not give under every link.
+        rise = (
+            likelihood.link.mean(anchors + (step := 1e-4 * likelihood.units(anchors, noise))) - likelihood.first_means
+        )
+        given = given_at(likelihood.model, likelihood.rows, anchors, noise)
+        weights = np.square(given.trials * rise / step) / likelihood.distribution.moments(given)[1]
+    return Parabolas(anchors, np.zeros(len(anchors)), weights)
 
 
 def parabolas_at(local: Local) -> Parabolas:
+    """A climb that has run into the edge of a mean's range is far from the posterior's bulk, and says little of it."""
+    likelihood = local.joint.likelihood
+    units = likelihood.units(local.predictor, local.noise)
+    if not likelihood.model.family.has_sigma and np.min(units) < 1e-6 * np.median(units):
+        return around_each_y(likelihood, local.noise)
     return Parabolas(local.predictor, local.working.slopes, local.working.weights)
 
 
@@ -46,10 +69,12 @@ def propagated(local: Local, parabolas: Parabolas) -> Parabolas:
         best = Parabolas(means, slopes, parabolas.weights)
         if np.mean(variances / likelihood.units(means, local.noise) ** 2) < _SETTLED**2:
             break
-        logs = likelihood.log_kernels(means + offsets, local.noise) - offsets * (
-            slopes - parabolas.weights * offsets / 2
+        # Past the edge of a mean's range the density falls steeply, but not at once, so that it leads back.
+        inside = possible(likelihood.model, means + offsets)
+        logs = (
+            likelihood.log_kernels(inside, local.noise) - _STEEPNESS * np.square(means + offsets - inside) / variances
         )
-        logs = np.nan_to_num(logs, nan=-1e300, neginf=-1e300)
+        logs = np.fmax(logs - offsets * (slopes - parabolas.weights * offsets / 2), -1e300)
         shares = np.exp(logs - logs.max(axis=0)) * _NODE_WEIGHTS[:, None]
         shifts = _NODES @ shares / shares.sum(axis=0)
         spreads = np.clip(_NODES**2 @ shares / shares.sum(axis=0) - shifts**2, 0.05, 20)
