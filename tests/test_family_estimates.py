@@ -193,3 +193,12 @@ def test_a_category_with_no_events_is_named():
     frame = pd.DataFrame({"site": np.repeat(list("abc"), 4), "y": [1, 3, 0, 2, 0, 0, 0, 0, 5, 2, 4, 1]})
     with pytest.raises(br.InputError, match="y is zero in every row where site is 'b'"):
         br.mle(br.Linear("y ~ site", family="poisson"), frame)
+
+
+def test_a_student_likelihood_with_no_maximum_is_named():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12, 4))
+    data = pd.DataFrame(X, columns=list("abcd")).assign(y=X.sum(axis=1) + rng.standard_cauchy(12) ** 3)
+    with pytest.raises(br.InputError, match="no maximum"):
+        br.mle(br.Linear("y ~ .", family="student"), data)
+    assert np.isfinite(br.mle(br.Linear("y ~ .", family="student", priors={"nu": 4}), data).log_likelihood)

@@ -71,7 +71,8 @@ def band_to_invert(origin: Origin, route: Route, x: str | None, at: Mapping[str,
     if origin.model.likelihood.is_discrete:
         raise InputError(
             f"invert reads x off a measurement, and the {origin.model.family} family has whole numbers. For the x at "
-            'which the mean reaches a value, use derive, as in derive("-Intercept/x") for a chance of one half.'
+            "which the mean reaches a value, solve the model's equation for x and give that to derive. For example, "
+            'a logistic y ~ x has a chance of one half at derive("-Intercept/x").'
         )
     require_among(filter(None, [x]), predictors, "predictor")
     free = [name for name in predictors if name not in at]

@@ -169,7 +169,7 @@ class Posterior(Page):
         )
         if is_on_the_links_scale(self.model, origin.basis, scale):
             return link_table(self._route.predictors, rows, index, prob)
-        table = prediction_table(self._route.predictions, rows, index, prob)
+        table = prediction_table(self._route.predictions, rows, index, prob, self._route.rows_for_a_thread)
         if self._heavy_tailed:
             return _masked(table, prediction_table(self._heavy_tailed._route.predictions, rows, index, prob))
         return table

@@ -111,7 +111,10 @@ def link_table(
     )
 
 
-def prediction_table(predictions: Predictions, rows: Rows, index: pd.Index, prob: float) -> pd.DataFrame:
+def prediction_table(
+    predictions: Predictions, rows: Rows, index: pd.Index, prob: float, least: int = 50_000
+) -> pd.DataFrame:
+    """A thread is given at least `least` rows."""
     ends, weights = interval_ends(prob), rows.weights
     table = np.empty((4 if weights is None else 7, len(rows)))
     unknown = None if weights is None or not np.isnan(weights).any() else np.isnan(weights)
@@ -127,7 +130,7 @@ def prediction_table(predictions: Predictions, rows: Rows, index: pd.Index, prob
             if observation is not None:
                 part[4], part[5:] = observation.moments()[1], observation.quantiles(ends).T
 
-    in_threads(fill, len(rows), least=50_000)
+    in_threads(fill, len(rows), least)
     if unknown is not None:
         table[4:, unknown] = np.nan
     if rows.kept is not None:

@@ -225,8 +225,8 @@ class WeightedMarginals:
         return len(self.values)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        mean = self.values @ self.weights
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = self.values @ self.weights
             sd = np.sqrt((self.values - mean[:, None]) ** 2 @ self.weights)
         mean, sd = with_moments(mean, sd, self.order)
         return (
@@ -245,10 +245,18 @@ class WeightedMarginals:
             yield np.column_stack([ordered - reaches, ordered + reaches]).ravel(), totals.repeat(2)[1:-1]
 
     def quantiles(self, probs: Sequence[float]) -> np.ndarray:
-        return np.reshape(
-            [np.interp(probs, below, values) for values, below in self._steps()],
-            (len(self.values), len(probs)),
+        """Those of `_steps`, which are needed only at the draws that hold them."""
+        order = np.argsort(self.values, axis=1)
+        totals, last = np.cumsum(self.weights[order], axis=1), len(self.weights) - 1
+        places = np.minimum([np.searchsorted(own, probs) for own in totals], last).reshape(len(self), len(probs))
+        below, here, above = (
+            np.take_along_axis(order, np.clip(places + step, 0, last).astype(int), axis=1) for step in (-1, 0, 1)
         )
+        shares = (np.take_along_axis(totals, places.astype(int), axis=1) - probs) / (self.weights[here] + 1e-300)
+        low, middle, high = (np.take_along_axis(self.values, own, axis=1) for own in (below, here, above))
+        with np.errstate(invalid="ignore"):
+            reaches = np.nan_to_num(np.minimum(middle - low, high - middle) / 2)
+        return middle + reaches * (1 - 2 * np.clip(shares, 0, 1))
 
     def cdf(self, values: np.ndarray) -> np.ndarray:
         found = np.empty(values.shape)

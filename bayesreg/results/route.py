@@ -36,6 +36,8 @@ class Route:
     model: Layout
     notes: Sequence[str] = ()
     error = 0.0
+    # Predicting so many repays the starting of a thread.
+    rows_for_a_thread = 50_000
     log_normaliser: float
 
     def parameters(self, with_effects: bool = True) -> Iterator[Marginals]:

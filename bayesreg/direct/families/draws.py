@@ -1,8 +1,9 @@
 """A posterior in any family but the plain normal, of a line or of a curve, held as weighted draws."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise, starmap
 
 import numpy as np
 from scipy import special
@@ -82,6 +83,8 @@ def predictions_at_a_mode(
 class FamilyDraws(WeightedDraws):
     """Under a link, a prediction's mean is on the scale of y. For a binomial it is the probability."""
 
+    rows_for_a_thread = 50
+
     @cached_property
     def orders(self) -> np.ndarray:
         if not isinstance(self.model, LinearLayout):
@@ -153,10 +156,9 @@ class FamilyDraws(WeightedDraws):
         return run_of(self.weights, slice(0, _COMPONENTS))
 
     @np.errstate(all="ignore")
-    def _observations(self, rows: Rows, predictors: np.ndarray, orders: np.ndarray) -> FamilyMixture:
-        """From some of the draws, moved to have the spread and the mean of all; unless a long tail needs them all."""
+    def _from_fewer_draws(self, rows: Rows, predictors: np.ndarray) -> tuple[FamilyMixture, np.ndarray]:
+        """Observations from some draws, moved to have the spread and the mean of all; and each row's stretch."""
         (chosen, weights), model = self._components, self.model
-        whole = replace(observations(model, rows, predictors, self._noise, self.weights), orders=orders)
         centre, own_centre = self.weights @ predictors, weights @ predictors[chosen]
         gaps = predictors[chosen] - own_centre
         stretch = np.sqrt(
@@ -167,20 +169,31 @@ class FamilyDraws(WeightedDraws):
             here, above = (weights @ means_of(model, some + step) for step in (0, 1e-4))
             shift = 1e-4 * (self.weights @ means_of(model, predictors) - here) / (above - here)
             some += np.clip(np.nan_to_num(shift), -0.5, 0.5)
-        fewer = observations(
-            model, rows, some, {name: np.take(own, chosen) for name, own in self._noise.items()}, weights
-        )
+        noise = {name: np.take(own, chosen) for name, own in self._noise.items()}
+        return observations(model, rows, some, noise, weights), stretch
+
+    @np.errstate(all="ignore")
+    def _observations(
+        self, rows: Rows, predictors: np.ndarray, orders: np.ndarray
+    ) -> list[tuple[slice, FamilyMixture]]:
+        """For runs of rows. A row is given all the draws if it has a long tail, or if fewer will not do."""
+        whole = replace(observations(self.model, rows, predictors, self._noise, self.weights), orders=orders)
+        fewer, stretch = self._from_fewer_draws(rows, predictors)
         changes = np.nan_to_num([stretch - 1, fewer.moments()[1] / whole.moments()[1] - 1])
-        return whole if (orders < _LONG_TAIL).any() or (np.abs(changes) > _MOST_CHANGE).any() else fewer
+        needs_all = (orders < _LONG_TAIL) | (np.abs(changes) > _MOST_CHANGE).any(axis=0)
+        runs = starmap(slice, pairwise([0, *np.flatnonzero(np.diff(needs_all)) + 1, len(rows)]))
+        return [(run, (whole if needs_all[run.start] else fewer).take(run)) for run in runs]
 
     def predictions(self, rows: Rows, weights: np.ndarray | None) -> Iterator[tuple[Marginals, Marginals | None]]:
         for part, piece, predictors in self._predictors(rows):
-            means, observation = means_of(self.model, predictors), None
+            means = means_of(self.model, predictors)
             orders = self._orders(means)
+            runs: Sequence[tuple[slice, FamilyMixture | None]] = [(slice(None), None)]
             if weights is not None:
                 piece = replace(piece, weights=weights[part])
-                observation = self._observations(piece, predictors, np.minimum(orders, self.df))
-            yield self._marginals(means, orders, self.model.link != IDENTITY), observation
+                runs = self._observations(piece, predictors, np.minimum(orders, self.df))
+            for run, observation in runs:
+                yield self._marginals(means[:, run], orders[run], self.model.link != IDENTITY), observation
 
     @np.errstate(all="ignore")
     def log_likelihood(self, rows: Rows, draws: np.ndarray) -> np.ndarray:

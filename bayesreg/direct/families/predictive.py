@@ -1,7 +1,8 @@
 """The distribution of a new observation, as a weighted mixture of its family's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -13,6 +14,7 @@ from bayesreg.model.families import Family, Outcome
 
 # A variance is said not to exist if it is infinite in this much of the posterior. Less than that is left out.
 _NEGLIGIBLE = 1e-4
+_SKETCHED = 32
 _FARTHEST = {Outcome.REAL: 1e300, Outcome.POSITIVE: 700.0, Outcome.SHARE: 700.0}
 
 
@@ -30,6 +32,10 @@ class FamilyMixture:
 
     def __len__(self) -> int:
         return len(self.given.centre)
+
+    def take(self, rows: slice) -> "FamilyMixture":
+        given = Given(*(own[rows] if np.shape(own)[0] > 1 else own for own in map(np.asarray, self.given)))
+        return replace(self, given=given, orders=np.broadcast_to(self.orders, len(self))[rows])
 
     @property
     def distribution(self) -> Distribution:
@@ -62,6 +68,7 @@ class FamilyMixture:
             return np.exp(x)
         return special.expit(x) if self.family.outcome is Outcome.SHARE else x
 
+    @cached_property
     def _bulk(self) -> tuple[np.ndarray, np.ndarray]:
         """A rough centre and spread on that line."""
         given, outcome = self.given, self.family.outcome
@@ -89,28 +96,43 @@ class FamilyMixture:
             which, x, step = which[is_open], x[is_open], 2 * step[is_open]
         return lower, upper
 
-    def _whole_quantile(self, prob: float, guess: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    def _whole_quantile(self, prob: float, guess: np.ndarray, step: np.ndarray) -> np.ndarray:
         """The least whole number whose CDF reaches `prob`."""
         guess = np.rint(np.clip(np.nan_to_num(guess), 0, 2.0**52))
-        lower, upper = self._bracket(prob, guess, np.ceil(np.fmin(spread / 8, guess) + 0.1))
+        lower, upper = self._bracket(prob, guess, np.ceil(np.fmin(step / 2, guess) + 0.1))
         while len(which := np.flatnonzero(upper - lower > 1)):
             middle = np.floor((lower[which] + upper[which]) / 2)
             is_below = self._cdf(which, middle) < prob
             lower[which[is_below]], upper[which[~is_below]] = middle[is_below], middle[~is_below]
         return upper
 
-    def _quantile(self, prob: float, guess: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    def _quantile(self, prob: float, guess: np.ndarray, step: np.ndarray) -> np.ndarray:
         def curve(which: np.ndarray | slice, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            given, steps = self.given.take(which), 1e-3 * spread[which]
+            given, steps = self.given.take(which), 1e-3 * step[which]
             y = [self._from_line(own)[:, None] for own in (x - steps, x, x + steps)]
             logs = self.distribution.log_kernel(y[1], given) + self.distribution.log_constant(y[1], self.given.own, 1.0)
             density = np.exp(logs) @ self.weights * (y[2] - y[0])[:, 0] / (2 * steps)
             return self.distribution.cdf(y[1], given) @ self.weights, density, np.zeros(len(x))
 
-        lower, upper = self._bracket(prob, guess, spread / 2 + 1e-300)
-        return self._from_line(invert_cdf(curve, prob, guess, lower, upper))
+        return invert_cdf(curve, prob, guess, *self._bracket(prob, guess, step + 1e-300))
+
+    def _sketch(self) -> "FamilyMixture":
+        """A few components, for a first answer. They are spread evenly, by weight, over the first row's means."""
+        order = np.argsort(np.broadcast_to(self.given.centre, (len(self), len(self.weights)))[0])
+        chosen = order[np.searchsorted(np.cumsum(self.weights[order]), (np.arange(_SKETCHED) + 0.5) / _SKETCHED)]
+        given = Given(*(own[:, chosen] if np.shape(own)[1] > 1 else own for own in map(np.asarray, self.given)))
+        return replace(self, given=given, weights=np.full(_SKETCHED, 1 / _SKETCHED))
+
+    def _on_line(self, prob: float) -> np.ndarray:
+        """A quantile, on the line along which it is sought."""
+        centre, spread = self._bulk
+        guess, step = centre + special.ndtri(prob) * spread, spread / 2
+        if len(self.weights) > 4 * _SKETCHED:
+            guess, step = self._sketch()._on_line(prob), spread / 16
+        return self._whole_quantile(prob, guess, step) if self.is_discrete else self._quantile(prob, guess, step)
 
     @np.errstate(all="ignore")
     def quantiles(self, probs: Sequence[float]) -> np.ndarray:
-        (centre, spread), find = self._bulk(), self._whole_quantile if self.is_discrete else self._quantile
-        return np.column_stack([find(prob, centre + special.ndtri(prob) * spread, spread) for prob in probs])
+        if self.family.outcome is Outcome.BINARY:
+            return 1.0 * (self._cdf(slice(None), np.zeros(len(self)))[:, None] < probs)
+        return self._from_line(np.column_stack([self._on_line(prob) for prob in probs]))

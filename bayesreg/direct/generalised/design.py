@@ -73,6 +73,8 @@ def _whitening(
 ) -> np.ndarray:
     """The triangle that turns w into the coefficients. `sd` is roughly that of the noise, on the predictor's scale."""
     size = len(model.names)
+    if not len(plain):
+        return np.eye(size)
     data = summary.pooled_rows()[:, :-1]
     data[0, 1:] += data[0, 0] * summary.shift[:-1]
     rows = np.vstack([data[:, data.shape[1] - size :] / sd, *(own.rows for own in priors)])[:, plain]

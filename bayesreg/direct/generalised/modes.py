@@ -195,6 +195,11 @@ def find_modes(joint: Joint, tolerance: float) -> list[Climbed]:
         # Under `Proportional`, σ may well be zero.
         if (climbed.local.point.theta >= limits[0]).all() or model.is_proportional:
             found.append(climbed)
+    if not found and "nu" in model.unknown_scales and not model.unknown_scales["nu"].proper:
+        raise InputError(
+            "The likelihood has no maximum: it rises without limit as nu and sigma fall toward zero, around a perfect "
+            "fit to a few rows. Fix nu, as in priors={'nu': 4}, or use br.fit."
+        )
     if not found:
         raise InputError(
             "The model can make a perfect fit to so many rows that sigma collapses to zero, and the posterior is "
