@@ -276,3 +276,19 @@ def test_trials(tmp_path):
         pose(br.Linear("dead ~ x", family="binomial", trials="alive"), path)
     with pytest.raises(br.InputError, match="not their share"):
         pose(br.Linear("share ~ x", family="binomial", trials="n all"), path)
+
+
+@pytest.mark.parametrize("as_arrays", [False, True])
+def test_a_limit_that_was_rounded_to_single_precision_still_censors(as_arrays):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40)
+    y = np.maximum(1 + x + rng.normal(size=40), 1.1)
+    model = br.Linear(None if as_arrays else "y ~ x", censored=(1.1, None))
+    double, single = (br.mle(model, (x, own) if as_arrays else {"x": x, "y": own}) for own in (y, y.astype("float32")))
+    assert single.log_likelihood == pytest.approx(double.log_likelihood, rel=1e-6)
+    assert f"Of the 40 rows, {np.sum(y == 1.1)} are censored." in str(single)
+
+
+def test_a_limit_that_no_row_reaches_is_noted():
+    fit = br.mle(br.Linear("y ~ x", censored=(-9, None)), {"x": [1, 2, 3, 4], "y": [1.0, 3, 2, 5]})
+    assert "none is censored" in str(fit)

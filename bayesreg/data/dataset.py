@@ -14,7 +14,7 @@ from bayesreg.data.basis import ROW_NOISE, FormulaBasis
 from bayesreg.data.columns import NUMBER, TEXT, TRUTH, level_key
 from bayesreg.data.curves import curve_basis
 from bayesreg.data.learning import NO_ROWS, Learner
-from bayesreg.data.outcomes import checked_response, within_limits
+from bayesreg.data.outcomes import censoring_note, checked_response, within_limits
 from bayesreg.data.row_noise import possible_columns
 from bayesreg.data.rows import Limits, Rows, one_for_each_row, row_labels
 from bayesreg.data.sources import (
@@ -63,8 +63,17 @@ class Dataset:
 
     @property
     def notes(self) -> list[str]:
-        """What was set aside from a file, once its rows have been read."""
-        return [*(self.file.notes if self.file else []), *([_GATHERED] if self.was_gathered else [])]
+        """What was set aside from a file, and what was censored, once the rows have been read."""
+        notes = list(self.file.notes) if self.file else []
+        if self.was_gathered:
+            notes.append(_GATHERED)
+        if self.is_censored:
+            notes.append(censoring_note(self.rows))
+        return notes
+
+    @property
+    def is_censored(self) -> bool:
+        return self.rows.limits is not None
 
     @property
     def spells_labels(self) -> bool:
@@ -118,6 +127,10 @@ class TableDataset(Dataset):
     @property
     def notes(self) -> list[str]:
         return [*super().notes, *self.basis.left_side.marks_note(self.first)]
+
+    @property
+    def is_censored(self) -> bool:
+        return bool(self.basis.left_side.censored)
 
     @property
     def frame(self) -> pd.DataFrame:

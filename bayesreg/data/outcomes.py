@@ -121,7 +121,18 @@ def within_limits(raw: np.ndarray, limits: Limits, index: pd.Index) -> np.ndarra
     """A reading beyond a limit stands at that limit."""
     if len(bad := np.flatnonzero(limits.lower >= limits.upper)):
         raise InputError(f"In censored, the lower limit must be below the upper, and is not in {locate(index, bad)}.")
+    # Data that were once kept in single precision hold a limit of 1.1 as 1.10000002.
+    with np.errstate(over="ignore"):
+        for side in limits:
+            raw = np.where(raw == side.astype(np.float32), side, raw)
     return np.clip(raw, limits.lower, limits.upper)
+
+
+def censoring_note(rows: Rows) -> str:
+    n_censored = np.count_nonzero(rows.censored_sides)
+    if not n_censored:
+        return "No row reaches a limit, so none is censored."
+    return f"Of the {len(rows):,} rows, {n_censored:,} {'is' if n_censored == 1 else 'are'} censored."
 
 
 def transformed_limits(
