@@ -167,13 +167,12 @@ def calibrate_curves(pool, count=300):
     publish("assay", ["Noise", "Covered at the lowest dose", "At the highest"], rows, "curves.md")
 
 
-def calibrate_families(pool, count=1000):
+def calibrate_families(pool, count=2000):
     found, rows = list(pool.map(family_checks.outliers_and_limits, range(count), chunksize=10)), []
-    for name in found[0]:
-        means = np.mean([own[name] for own in found], axis=0)
-        rows.append([name, *(cell for covered, width in means for cell in (f"{covered:.1%}", f"{width:.2f}"))])
-    heading = [f"In {count:,} simulations of 50 rows", "Covered", "Width", "Covered by the plain model", "Its width"]
-    publish("coverage", heading, rows, "families.md")
+    for design_and_model in found[0]:
+        covered, width = np.mean([own[design_and_model] for own in found], axis=0)
+        rows.append([*design_and_model, f"{covered:.1%}", f"{width:.2f}"])
+    publish("coverage", [f"In {count:,} simulations of 50 rows", "Model", "Covered", "Mean width"], rows, "families.md")
 
 
 def calibrate_against_nuts(pool):

@@ -7,6 +7,12 @@ from scipy import special
 
 import bayesreg as br
 
+NOISES = {
+    "student": {"family": "student"},
+    "student, nu above 2": {"family": "student", "priors": {"nu": br.Gamma(2, 0.1, lower=2)}},
+    "normal": {},
+}
+
 
 def _slope(model, data):
     """Whether its 95% interval holds the true slope, which is 1, and that interval's width."""
@@ -15,7 +21,7 @@ def _slope(model, data):
 
 
 def outliers_and_limits(seed, n=50):
-    """For each design: the slope under the model that suits it, and under plain normal noise."""
+    """For each design: the slope under each model, by that model's name."""
     rng, found = np.random.default_rng(seed), {}
     x = rng.normal(size=n)
     clean, wild = x + rng.normal(size=n), rng.permutation(n) < n // 10
@@ -24,14 +30,13 @@ def outliers_and_limits(seed, n=50):
         "A tenth of the rows are 10 sds too high": clean + 10 * wild,
         "The tenth with the largest x are 10 sds too low": clean - 10 * (x > np.quantile(x, 0.9)),
     }
-    for name, y in errors.items():
-        found[name] = [_slope(br.Linear("y ~ x", family=own), {"x": x, "y": y}) for own in ("student", "normal")]
-    limit = 2**0.5 * special.ndtri(0.3)
+    for design, y in errors.items():
+        for name, options in NOISES.items():
+            found[design, name] = _slope(br.Linear("y ~ x", **options), {"x": x, "y": y})
+    design, limit = "30% are below a limit", 2**0.5 * special.ndtri(0.3)
     data = pd.DataFrame({"x": x, "y": clean})
-    found["30% are below a limit, and the plain model drops them"] = [
-        _slope(br.Linear("y ~ x", censored=(limit, None)), data),
-        _slope(br.Linear("y ~ x"), data[data.y > limit]),
-    ]
+    found[design, "censored"] = _slope(br.Linear("y ~ x", censored=(limit, None)), data)
+    found[design, "normal, without those rows"] = _slope(br.Linear("y ~ x"), data[data.y > limit])
     return found
 
 

@@ -202,3 +202,21 @@ def test_a_student_likelihood_with_no_maximum_is_named():
     with pytest.raises(br.InputError, match="no maximum"):
         br.mle(br.Linear("y ~ .", family="student"), data)
     assert np.isfinite(br.mle(br.Linear("y ~ .", family="student", priors={"nu": 4}), data).log_likelihood)
+
+
+def test_a_level_of_a_curve_that_is_wholly_censored_is_named():
+    rng, level = np.random.default_rng(0), np.array(list("abc") * 20)
+    x = rng.normal(size=60)
+    data = {"x": x, "c": level, "y": np.where(level == "a", 2, 3 + x + rng.normal(size=60))}
+    with pytest.raises(br.InputError, match=r"'a\[a\]' is not determined"):
+        br.mle(br.Nonlinear("y ~ a + b*x", parameters=["b"], per={"a": "c"}, censored=(2, None)), data)
+
+
+@pytest.mark.parametrize("verb", [br.mle, br.fit])
+def test_a_prediction_of_an_impossible_mean_is_refused(verb):
+    x = np.linspace(1, 10, 40)
+    counts = {"x": x, "y": np.random.default_rng(0).poisson(3 * x)}
+    fit = verb(br.Linear("y ~ x", family="poisson", link="identity"), counts)
+    assert fit.predict({"x": [5.0]})["mean"][0] == pytest.approx(15, rel=0.1)
+    with pytest.raises(br.InputError, match="row 1, the identity link"):
+        fit.predict({"x": [5.0, -5.0]})

@@ -228,7 +228,7 @@ def test_what_does_not_combine_is_refused_when_the_model_is_made(options, messag
     [
         (br.mle, br.Linear("y ~ x + (1|g)", family="student"), "no MLE of groups.*br.fit"),
         (br.fit, br.Linear("y ~ x", family="student", priors={"nu": br.HalfFlat()}), "nu is improper"),
-        (br.fit, br.Linear("y ~ x", censored=(100, None)), "Only 0 of the 60 rows"),
+        (br.fit, br.Linear("y ~ x", censored=(100, None)), "60 rows, 0 are uncensored"),
         (br.fit, br.Linear("y ~ x", priors={"nu": 4}), "needs the family 'student'"),
     ],
 )

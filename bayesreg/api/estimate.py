@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.api.prediction import Groups, Scale, is_on_the_links_scale, link_table, prediction_table, rows_to_predict
+from bayesreg.api.prediction import (
+    Groups,
+    Scale,
+    is_on_the_links_scale,
+    link_table,
+    prediction_table,
+    require_possible_means,
+    rows_to_predict,
+)
 from bayesreg.arguments import interval_ends
 from bayesreg.data.dataset import Basis, Model
 from bayesreg.data.rows import Rows
@@ -202,7 +210,9 @@ class Estimate(Page):
         rows, index = rows_to_predict(self.model, basis, layout, self._last, new, weights, noise_sd, groups, trials)
         if is_on_the_links_scale(self.model, basis, scale):
             return link_table(lambda own: [self._predictor(own)], rows, index, prob)
-        return prediction_table(self._predictions, rows, index, prob)
+        table = prediction_table(self._predictions, rows, index, prob)
+        require_possible_means(self.model, table)
+        return table
 
     def page(self) -> tuple[str, list[str], list[list[str]], list[str]]:
         layout = self._modes[0].model

@@ -20,6 +20,7 @@ from bayesreg.api.prediction import (
     is_on_the_links_scale,
     link_table,
     prediction_table,
+    require_possible_means,
     rows_to_predict,
 )
 from bayesreg.arguments import count, interval_ends, seed_or_none
@@ -170,6 +171,7 @@ class Posterior(Page):
         if is_on_the_links_scale(self.model, origin.basis, scale):
             return link_table(self._route.predictors, rows, index, prob)
         table = prediction_table(self._route.predictions, rows, index, prob, self._route.rows_for_a_thread)
+        require_possible_means(self.model, table)
         if self._heavy_tailed:
             return _masked(table, prediction_table(self._heavy_tailed._route.predictions, rows, index, prob))
         return table

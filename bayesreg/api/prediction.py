@@ -14,7 +14,7 @@ from bayesreg.data.dataset import Basis, Model
 from bayesreg.data.new_rows import new_rows
 from bayesreg.data.rows import Rows
 from bayesreg.data.series import following
-from bayesreg.errors import InputError, brief, require_among
+from bayesreg.errors import InputError, brief, locate, require_among
 from bayesreg.model.families import IDENTITY
 from bayesreg.model.layout import Layout
 from bayesreg.results.route import Marginals
@@ -100,6 +100,21 @@ def is_on_the_links_scale(model: Model, basis: Basis, scale: object) -> bool:
     if scale == "response" and isinstance(basis, FormulaBasis) and basis.formula.response.node.op in ("log", "sqrt"):
         raise InputError(f"Predictions are of {basis.response} itself. Leave scale out, and transform their intervals.")
     return scale == "link" and model.link != IDENTITY
+
+
+def require_possible_means(model: Model, table: pd.DataFrame) -> None:
+    """Some links can take the mean out of its range. It is held at the edge, which is no answer for a whole band."""
+    family = model.likelihood
+    if family.has_sigma or model.link not in (IDENTITY, "log"):
+        return
+    is_outside = (table.mean_upper <= 0) & (model.link == IDENTITY) | (
+        table.mean_lower >= 1
+    ) & family.mean_is_a_probability
+    if is_outside.any():
+        raise InputError(
+            f"In {locate(table.index, np.flatnonzero(is_outside))}, the {model.link} link gives a mean that the "
+            f"{family.name} family cannot have. Predict nearer to the data, or fit with the link {family.links[0]!r}."
+        )
 
 
 def link_table(

@@ -332,6 +332,8 @@ class Linear(NoiseModel):
         sd = f"{LINK_SD:g} × sd of y" if self.link == IDENTITY else f"{LINK_SD:g}"
         if self.intercept is True:
             mean = {"log": "log of the mean of y", IDENTITY: "mean of y"}.get(self.link, "0")
+            if mean != "0" and self.formula and _parsed(self.formula).offsets:
+                mean += " net of the offset"
             lines.insert(0, f"Intercept ~ Normal({mean}, {sd}), with the predictors at their means")
         if self.other_coefficients is None:
             lines.append(f"{others} ~ Normal(0, {sd}), for the predictors centred and scaled")

@@ -89,14 +89,11 @@ def require_identified(mode: CurveMode) -> None:
 
 
 def _vague(mode: CurveMode) -> list[int]:
-    """The non-linear parameters with no prior whose standard errors may mislead."""
+    """The parameters with no prior whose standard errors may mislead. A linear one's cannot, under normal noise."""
     fit, sds = mode.fit, mode.sds
-    return [
-        at
-        for at, is_linear in enumerate(fit.curve.tape.is_linear)
-        if not fit.model.priors[at].proper
-        and not (mode.is_regular and (is_linear or sds[at] < 0.2 * abs(mode.theta[at])))
-    ]
+    is_exact = np.logical_and(fit.curve.tape.is_linear, fit.model.is_gaussian)
+    is_firm = mode.is_regular & (is_exact | (sds < 0.2 * np.abs(mode.theta)))
+    return [at for at, prior in enumerate(fit.model.priors) if not prior.proper and not is_firm[at]]
 
 
 def is_at_the_limit(mode: CurveMode) -> bool:

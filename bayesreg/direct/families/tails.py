@@ -24,7 +24,7 @@ def degrees_of_freedom(model: Layout, rows: Rows, n_flat: int) -> float:
     df = n_known - n_flat - scale_density(model.unknown_scales["sigma"]).tail_slopes[1]
     if df <= 0 and n_known < len(rows):
         raise InputError(
-            f"Only {n_known:,} of the {len(rows):,} rows are uncensored. That is too few to learn sigma beside "
+            f"Of the {len(rows):,} rows, {n_known:,} are uncensored. That is too few to learn sigma beside "
             f"{n_flat} flat coefficient{'s' * (n_flat != 1)}, so the posterior is improper. Give sigma as a number or "
             "with a prior such as HalfNormal(1), and give the coefficients normal priors."
         )
