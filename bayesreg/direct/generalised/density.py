@@ -21,7 +21,7 @@ from bayesreg.direct.theta import Theta
 from bayesreg.results.route import blocks
 from bayesreg.threads import map_in_threads
 
-_ROW_CELLS, _CLOSED_CELLS = 1 << 16, 1 << 19
+_ROW_CELLS, _CLOSED_CELLS = 1 << 17, 1 << 19
 _MOST_AT_ONCE = 256
 _BLENDED_SDS = 0.8
 _TRUSTED = 1.0
