@@ -40,7 +40,7 @@ def _posterior_against_glmer(frame, terms, job):
     theirs, coefficients = in_r("lme4", frame, call, "coef(fit)[, 1]", "district,urban,livch")
 
     def ours():
-        return br.fit(br.Linear(formula, family="bernoulli"), frame).summary()
+        return br.fit(br.Linear(formula.replace("livch", "C(livch)"), family="bernoulli"), frame).summary()
 
     found = ours()[: len(coefficients)]
     np.testing.assert_allclose((found["mean"] - coefficients) / found["sd"], 0, atol=0.15)
