@@ -212,11 +212,11 @@ def test_a_level_of_a_curve_that_is_wholly_censored_is_named():
         br.mle(br.Nonlinear("y ~ a + b*x", parameters=["b"], per={"a": "c"}, censored=(2, None)), data)
 
 
-@pytest.mark.parametrize("verb", [br.mle, br.fit])
+@pytest.mark.parametrize("verb", [br.mle, br.fit, br.sample])
 def test_a_prediction_of_an_impossible_mean_is_refused(verb):
     x = np.linspace(1, 10, 40)
     counts = {"x": x, "y": np.random.default_rng(0).poisson(3 * x)}
     fit = verb(br.Linear("y ~ x", family="poisson", link="identity"), counts)
     assert fit.predict({"x": [5.0]})["mean"][0] == pytest.approx(15, rel=0.1)
-    with pytest.raises(br.InputError, match="row 1, the identity link"):
+    with pytest.raises(br.InputError, match="row 1, the model gives a mean"):
         fit.predict({"x": [5.0, -5.0]})

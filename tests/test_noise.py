@@ -235,7 +235,7 @@ def test_what_cannot_be_streamed_or_updated_says_so():
     for noise in ({"correlation": SERIES}, {"sigma": "~ x"}):
         model = br.Linear("y ~ x", priors="evidence", **noise)
         fit = br.fit(model, iter([DATA[:30], DATA[30:]]))
-        assert "cannot be streamed" in fit.notes[-1]
+        assert "gathered in memory" in fit.notes[-1]
         assert_allclose(fit.summary(), br.fit(model, DATA).summary())
         with pytest.raises(br.InputError, match="cannot be updated.*Fit all the rows together"):
             fit.update(new_rows(DATA))

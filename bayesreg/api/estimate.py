@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -208,10 +208,11 @@ class Estimate(Page):
         """The columns of `Posterior.predict`, treating the estimate as certain. For the normal they are ŷ ± z·σ."""
         layout, basis = self._modes[0].model, self._basis
         rows, index = rows_to_predict(self.model, basis, layout, self._last, new, weights, noise_sd, groups, trials)
+        of_predictors = partial(link_table, lambda own: [self._predictor(own)], rows, index, prob)
         if is_on_the_links_scale(self.model, basis, scale):
-            return link_table(lambda own: [self._predictor(own)], rows, index, prob)
+            return of_predictors()
         table = prediction_table(self._predictions, rows, index, prob)
-        require_possible_means(self.model, table)
+        require_possible_means(self.model, table, of_predictors)
         return table
 
     def page(self) -> tuple[str, list[str], list[list[str]], list[str]]:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -168,10 +168,11 @@ class Posterior(Page):
         rows, index = rows_to_predict(
             self.model, origin.basis, layout, origin.last, new, weights, noise_sd, groups, trials
         )
+        of_predictors = partial(link_table, self._route.predictors, rows, index, prob)
         if is_on_the_links_scale(self.model, origin.basis, scale):
-            return link_table(self._route.predictors, rows, index, prob)
+            return of_predictors()
         table = prediction_table(self._route.predictions, rows, index, prob, self._route.rows_for_a_thread)
-        require_possible_means(self.model, table)
+        require_possible_means(self.model, table, of_predictors)
         if self._heavy_tailed:
             return _masked(table, prediction_table(self._heavy_tailed._route.predictions, rows, index, prob))
         return table

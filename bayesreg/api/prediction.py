@@ -102,18 +102,24 @@ def is_on_the_links_scale(model: Model, basis: Basis, scale: object) -> bool:
     return scale == "link" and model.link != IDENTITY
 
 
-def require_possible_means(model: Model, table: pd.DataFrame) -> None:
+def require_possible_means(model: Model, table: pd.DataFrame, of_predictors: Callable[[], pd.DataFrame]) -> None:
     """Some links can take the mean out of its range. It is held at the edge, which is no answer for a whole band."""
     family = model.likelihood
     if family.has_sigma or model.link not in (IDENTITY, "log"):
         return
-    is_outside = (table.mean_upper <= 0) & (model.link == IDENTITY) | (
-        table.mean_lower >= 1
-    ) & family.mean_is_a_probability
+    most = 1 if family.mean_is_a_probability else np.inf
+    if not ((table.mean_upper <= 0) | (table.mean_lower >= most)).any():
+        return
+    # A mean may also be truly on the edge, as that of a curve through zero is.
+    unbounded = of_predictors()
+    if model.link == IDENTITY:
+        is_outside = (unbounded.mean_upper < 0) | (unbounded.mean_lower > most)
+    else:
+        is_outside = unbounded.mean_lower > np.log(most)
     if is_outside.any():
         raise InputError(
-            f"In {locate(table.index, np.flatnonzero(is_outside))}, the {model.link} link gives a mean that the "
-            f"{family.name} family cannot have. Predict nearer to the data, or fit with the link {family.links[0]!r}."
+            f"In {locate(table.index, np.flatnonzero(is_outside))}, the model gives a mean that the {family.name} "
+            f"family cannot have. Predict nearer to the data, or bound the mean, as a {family.links[0]} link does."
         )
 
 
