@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesreg.api.origin import Origin
-from bayesreg.api.problem import Problem, general_twin_mode, noise_units_of, require_finite
+from bayesreg.api.problem import Problem, noise_units_of, require_finite
 from bayesreg.data.basis import FormulaBasis
 from bayesreg.data.dataset import Dataset, Model
 from bayesreg.direct.curve.density import CurveFit
@@ -152,13 +152,5 @@ class ProportionalProblem(SearchedProblem):
         self.require_proper()
         return super().posterior()
 
-    def sampling_target(self) -> "Target":
-        from bayesreg.twin.general import General
-
-        return General(self.description(), self.resolved).target(for_sampling=True)
-
     def require_twin_mode(self, priors: bool) -> None:
         as_curve(self.for_twin(priors))
-
-    def twin_mode(self, priors: bool, near: np.ndarray | None = None) -> Mode:
-        return general_twin_mode(self, priors)

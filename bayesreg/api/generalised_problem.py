@@ -3,11 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesreg.api.problem import Problem, general_twin_mode, require_finite
+from bayesreg.api.problem import Problem, require_finite
 from bayesreg.api.separation import separation_error
 from bayesreg.data.dataset import Dataset
 from bayesreg.direct.generalised.estimates import Optimum, find_optimum, log_joint
@@ -17,9 +16,6 @@ from bayesreg.direct.generalised.propriety import require_identified, tails_of
 from bayesreg.model.layout import LinearLayout
 from bayesreg.model.linear import Linear
 from bayesreg.results.route import Mode, Route
-
-if TYPE_CHECKING:
-    from bayesreg.twin.target import Target
 
 
 class GeneralisedProblem(Problem):
@@ -69,13 +65,5 @@ class GeneralisedProblem(Problem):
         require_finite(mode.model, self.resolved)
         return mode
 
-    def sampling_target(self) -> "Target":
-        from bayesreg.twin.general import General
-
-        return General(self.description(), self.resolved).target(for_sampling=True)
-
     def require_twin_mode(self, priors: bool) -> None:
         self.direct_mode(priors)
-
-    def twin_mode(self, priors: bool, near: np.ndarray | None = None) -> Mode:
-        return general_twin_mode(self, priors)

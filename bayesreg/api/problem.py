@@ -98,7 +98,10 @@ class Problem:
         )
 
     def sampling_target(self) -> "Target":
-        raise NotImplementedError
+        """By default the twin's general form, which suits any linear model."""
+        from bayesreg.twin.general import General
+
+        return General(self.description(), self.for_twin()).target(for_sampling=True)
 
     def direct_mode(self, priors: bool) -> Mode:
         raise NotImplementedError
@@ -108,7 +111,13 @@ class Problem:
         raise NotImplementedError
 
     def twin_mode(self, priors: bool, near: np.ndarray | None = None) -> Mode:
-        raise NotImplementedError
+        from bayesreg.twin.general import general_mode
+
+        description, layout = self.description(), self.for_twin(priors)
+        if not priors:
+            model = self.model.likelihood_only(self.dataset.basis.noise_columns)
+            description = description._replace(model=model, variables=variables(layout), chosen={})
+        return general_mode(description, layout)
 
     def sample(self, target: "Target", draws: int, chains: int, seed: int | None, progress: bool | None) -> "Run":
         from bayesreg.twin.nuts import sample_target
@@ -157,12 +166,11 @@ class LinearProblem(Problem):
         require_proper(Solver(self.origin.summary, self.resolved, rows=rows))
 
     def sampling_target(self) -> "Target":
-        from bayesreg.twin.general import General
         from bayesreg.twin.linear import linear_target
 
         if suits_compression(self.resolved):
             return linear_target(self.for_twin(), self.compressed, for_sampling=True)
-        return General(self.description(), self.for_twin()).target(for_sampling=True)
+        return super().sampling_target()
 
     def conditional_mode(self, priors: bool) -> tuple[Mode, Components]:
         return find_mode(self.solver(self.for_twin(priors)))
@@ -183,18 +191,7 @@ class LinearProblem(Problem):
 
         if suits_compression(self.resolved):
             return linear_mode(self.for_twin(priors), self.compressed)
-        return general_twin_mode(self, priors)
-
-
-def general_twin_mode(problem: Problem, priors: bool) -> Mode:
-    """Of a linear model that the compressed form does not suit."""
-    from bayesreg.twin.general import general_mode
-
-    description, layout = problem.description(), problem.for_twin(priors)
-    if not priors:
-        model = problem.model.likelihood_only(problem.dataset.basis.noise_columns)
-        description = description._replace(model=model, variables=variables(layout), chosen={})
-    return general_mode(description, layout)
+        return super().twin_mode(priors)
 
 
 def require_finite(found: Layout, layout: Layout) -> None:

@@ -13,7 +13,6 @@ from bayesreg.direct.generalised.design import coefficient_priors
 from bayesreg.direct.generalised.newton import Local
 from bayesreg.direct.linear.posterior import linear_values
 from bayesreg.direct.solvers.components import Components
-from bayesreg.direct.solvers.summary import Summary
 from bayesreg.direct.terms.noise import NoiseValues
 from bayesreg.errors import InputError
 from bayesreg.model.layout import Layout
@@ -32,13 +31,6 @@ def _noise_sd(n: int, sigma: float | None, size: float) -> Callable[[float], flo
     return lambda loss: max(min(math.sqrt(2 * loss / n), sigma or math.inf), 1e-8 * size)
 
 
-def _compressed(summary: Summary, lead: int) -> np.ndarray:
-    """A few rows of [1 X y] with the same weighted cross-products as all of them."""
-    rows = summary.pooled_rows()
-    rows[0, 1:] += rows[0, 0] * summary.shift
-    return rows[:, 1 - lead :]
-
-
 def _require_no_groups(model: Layout) -> None:
     if model.groupings:
         raise InputError("A descent cannot fit a grouped term such as (1|g). Leave via out, or write C(g).")
@@ -54,7 +46,8 @@ def linear_objective(given: Components, rows: Rows, mode: Mode) -> Objective:
     form, n = given.form, len(rows)
     _require_no_groups(form.model)
     _require_plain_noise(form.model)
-    data, penalty = _compressed(form.summary, form.first_slope), np.zeros((0, len(form.baseline.coef) + 1))
+    data = form.summary.unshifted_rows()[:, 1 - form.first_slope :]
+    penalty = np.zeros((0, len(form.baseline.coef) + 1))
     for block in form.blocks:
         inverse = np.diag(1 / block.root) if block.root.ndim == 1 else np.linalg.inv(block.root)
         extra = np.zeros((len(inverse), penalty.shape[1]))

@@ -14,7 +14,6 @@ from bayesreg.data.rows import Rows
 from bayesreg.plot.discrete import calibration, rootogram
 from bayesreg.plot.observed import (
     censored_handles,
-    censored_sides,
     draw_points,
     is_of_successes,
     mean_name,
@@ -34,7 +33,7 @@ _TRIES_BEYOND_A_LIMIT = 400
 
 def _completed(posterior: Posterior, rows: Rows, seed: int | None) -> np.ndarray:
     """y, with a simulated value from beyond its limit for each censored row. One that is never met stays at it."""
-    y, sides = rows.y.copy(), censored_sides(rows)
+    y, sides = rows.y.copy(), rows.censored_sides
     if len(own := np.flatnonzero(sides)):
         tries = simulated(posterior, rows.take(own), _TRIES_BEYOND_A_LIMIT, seed)[1]
         is_beyond = sides[own] * (tries - y[own]) > 0
@@ -82,7 +81,7 @@ def ppc(posterior: Posterior, ax: Axes | None = None, n: int = 40, *, seed: int 
         )
         for limit in shared_limits(rows):
             ax.axvline(limit, color=GREY, linewidth=0.8, linestyle=":")
-        label = "data, with censored rows\ndrawn from the fit" if censored_sides(rows).any() else "data"
+        label = "data, with censored rows\ndrawn from the fit" if rows.censored_sides.any() else "data"
         ax.legend(
             handles=[
                 Line2D([], [], color=INK, label=label),
@@ -105,7 +104,7 @@ def _normal_residuals(posterior: Posterior, rows: Rows, fitted: np.ndarray) -> t
 
 def _quantile_residuals(posterior: Posterior, rows: Rows, seed: int | None) -> tuple[np.ndarray, str]:
     """Dunn and Smyth's: the normal score of a uniform point within the step that y takes up in its predictive CDF."""
-    is_discrete, sides = posterior.model.likelihood.is_discrete, censored_sides(rows)
+    is_discrete, sides = posterior.model.likelihood.is_discrete, rows.censored_sides
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     observations = (own for _, own in posterior._route.predictions(rows, weights) if own is not None)
     below, up_to = cdf_of(observations, np.column_stack([rows.y - is_discrete, rows.y])).T
@@ -129,7 +128,7 @@ def residuals(
     require_posterior(posterior)
     model, rows = posterior.model, posterior._origin.dataset(data, "A plot").rows
     chosen, rows, note = rows_shown(rows) if model.is_gaussian else rows_shown(rows, _MOST_QUANTILE_RESIDUALS)
-    fitted, sides = fitted_medians(posterior, rows), censored_sides(rows)
+    fitted, sides = fitted_medians(posterior, rows), rows.censored_sides
     if model.is_gaussian:
         errors, label = _normal_residuals(posterior, rows, fitted)
     else:

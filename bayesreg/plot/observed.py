@@ -38,16 +38,9 @@ def trials_of(rows: Rows) -> np.ndarray:
     return np.ones(len(rows)) if rows.trials is None else rows.trials
 
 
-def censored_sides(rows: Rows) -> np.ndarray:
-    """−1 for a row that is known only to lie at or below its y, 1 at or above, and otherwise 0."""
-    if rows.limits is None:
-        return np.zeros(len(rows), int)
-    return (rows.y == rows.limits.upper).astype(int) - (rows.y == rows.limits.lower)
-
-
 def shared_limits(rows: Rows) -> np.ndarray:
     """Those at which any row is censored, if they are few enough to draw as lines."""
-    limits = np.unique(rows.y[censored_sides(rows) != 0])
+    limits = np.unique(rows.y[rows.censored_sides != 0])
     return limits if len(limits) <= _MOST_LIMIT_LINES else limits[:0]
 
 

@@ -24,7 +24,6 @@ from bayesreg.plot.observed import (
     Shares,
     bins_of,
     censored_handles,
-    censored_sides,
     draw_limits,
     draw_points,
     is_of_successes,
@@ -124,14 +123,14 @@ class _Data:
         if sweep.is_category:
             x = x + slot.offset + slot.width * np.random.default_rng(0).uniform(-0.4, 0.4, len(x))
         y = rows.y if self.ratios is None else rows.y * self.ratios[chosen]
-        draw_points(ax, x, y, censored_sides(rows), color)
+        draw_points(ax, x, y, rows.censored_sides, color)
 
     def handles(self, is_split: bool) -> list[Any]:
         """Splits have entries of their own, so plain points then need none."""
         label = "data" if self.ratios is None else "data, scaled to this exposure"
         if self.as_shares:
             label = f"observed share, {percent(self.prob)}"
-        handles = censored_handles(censored_sides(self.sweep.rows))
+        handles = censored_handles(self.sweep.rows.censored_sides)
         if not is_split or label != "data":
             handles.insert(0, Line2D([], [], color=INK, marker="o", markersize=3.5, linewidth=0, label=label))
         if self.chances is not None:

@@ -1,6 +1,5 @@
 """What a fit expects of its own rows, or of a sample of them if they are many."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,4 +31,4 @@ def fitted_means(posterior: Posterior, rows: Rows) -> np.ndarray:
 def simulated(posterior: Posterior, rows: Rows, n: int, seed: int | None) -> tuple[np.ndarray, np.ndarray]:
     """For each of `n` draws and each row: the mean, and an observation that is not censored."""
     draws = posterior.draws(n, seed).to_numpy()
-    return simulate(posterior._route, replace(rows, limits=None), draws, np.random.default_rng(seed))
+    return simulate(posterior._route, rows, draws, np.random.default_rng(seed))

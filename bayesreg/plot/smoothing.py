@@ -19,7 +19,7 @@ from bayesreg.data.dataset import TableDataset
 from bayesreg.errors import InputError, require_among
 from bayesreg.model.families import IDENTITY
 from bayesreg.model.smooths import SmoothDesign
-from bayesreg.plot.observed import censored_handles, censored_sides, draw_points, mean_name
+from bayesreg.plot.observed import censored_handles, draw_points, mean_name
 from bayesreg.plot.predictions import draw_band, shade
 from bayesreg.plot.simulated import fitted_medians, rows_shown
 from bayesreg.plot.styling import COLORS, INK, canvas, plain, style
@@ -71,7 +71,7 @@ def _draw(
         rug = place(np.unique(x)[:: 1 + len(x) // _MOST_TICKS])
         ax.vlines(rug, 0, 0.03, INK, linewidth=0.5, alpha=0.5, transform=ax.get_xaxis_transform(), zorder=3)
     elif not is_a_slope:
-        sides = censored_sides(dataset.rows)[chosen][is_own[chosen]]
+        sides = dataset.rows.censored_sides[chosen][is_own[chosen]]
         draw_points(ax, place(x), np.interp(x, grid, middle) + errors[is_own[chosen]], sides)
     ax.plot(place(grid), middle, color=COLORS[1], linewidth=1.5, zorder=4)
     draw_band(ax, place(grid), lower, upper, shade("mean", 1, None))
@@ -137,7 +137,7 @@ def smooths(
                 Line2D([], [], color=COLORS[1], linewidth=1.5, label="median"),
                 Patch(facecolor=shade("mean", 1, None), label=f"{percent(prob)} band"),
                 Line2D([], [], color=INK, marker=marker, markersize=3.5, linewidth=0, label=label + note),
-                *censored_handles(censored_sides(rows)),
+                *censored_handles(rows.censored_sides),
             ]
             figure.legend(handles=handles, loc="outside lower center", ncols=3)
         axes = np.ravel(np.array(ax, dtype=object))

@@ -111,10 +111,9 @@ def reconcile(
     """Solve a model directly and in PyMC, and say whether the two agree.
 
     The two log densities, MLEs and MAPs must match, the twin's own search of a curve must find no better mode, and
-    NUTS's draws and predictions must pass `check`. What
-    `summary()`, `cov` and `predict()` print must follow from the CDFs that those draws vouch for. `log_evidence`
-    must match bridge sampling, `loo()` must match PSIS, and any "evidence" values must maximise the evidence.
-    The arguments are those of `sample`.
+    NUTS's draws and predictions must pass `check`. What `summary()`, `cov` and `predict()` print must follow from the
+    CDFs that those draws vouch for. `log_evidence` must match bridge sampling, `loo()` must match PSIS, and any
+    "evidence" values must maximise the evidence. The arguments are those of `sample`.
 
     Returns
     -------

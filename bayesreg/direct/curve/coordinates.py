@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.direct.curve.modes import CurveMode
+from bayesreg.direct.curve.noise import at_points
 from bayesreg.direct.curve.survey import Basin
 from bayesreg.direct.integrators.sobol import sobol_points
 from bayesreg.direct.solvers.kernels import solve_lower, solve_transposed
@@ -112,7 +113,7 @@ class Coordinates:
         products, log_det = np.empty((len(theta), size, size)), np.empty(len(theta))
         for part in blocks(len(theta), size * len(fit.rows), 1 << 15):
             fitted, columns = fit.curve.slopes(theta[part], self.linear)
-            own = {name: values if isinstance(values, float) else values[part, None] for name, values in noise.items()}
+            own = at_points(noise, part)
             whitening = fit.noise.whitening(own, fitted[:, None])
             white = whitening(np.concatenate([columns, fit.rows.y - fitted[:, None]], axis=1))
             products[part], log_det[part] = white @ white.mT, np.ravel(whitening.log_det)

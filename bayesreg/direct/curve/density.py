@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.family_noise import Deviance, FamilyNoise
-from bayesreg.direct.curve.noise import Noise
+from bayesreg.direct.curve.noise import Noise, at_points
 from bayesreg.direct.curve.tape import Curve, tape_for
 from bayesreg.direct.priors import density
 from bayesreg.direct.terms.noise import NoiseValues, with_sigma
@@ -150,7 +150,7 @@ class CurveFit:
         """log p(y, noise | θ), at each row of θ with its own values of the noise."""
         total = np.empty(len(theta))
         for part in blocks(len(theta), len(self.rows), 1 << 15):
-            own = {name: values if isinstance(values, float) else values[part, None] for name, values in noise.items()}
+            own = at_points(noise, part)
             total[part] = np.ravel(self.noise.log_density_at(own, self.curve.values(theta[part])[:, None]))
         return np.where(np.isnan(total), -np.inf, total)
 

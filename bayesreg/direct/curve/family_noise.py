@@ -12,7 +12,6 @@ import numpy as np
 from bayesreg.data.rows import Rows
 from bayesreg.direct.curve.noise import Noise, Whitening
 from bayesreg.direct.families.likelihood import Likelihood
-from bayesreg.direct.integrators.peak import climb_from_each
 from bayesreg.direct.terms.noise import NoiseValues
 from bayesreg.direct.theta import Values
 from bayesreg.model.layout import Layout
@@ -99,7 +98,5 @@ class FamilyNoise(Noise):
             *([1.5 * np.median(errors)] if model.family.name == "student" else []),
         ]
         guesses = [{"sigma": sd, CV: sd / size / 3, own: 4.0} for sd in spreads]
-        starts = [self.coordinates_of(dict.fromkeys(model.noise_shape, 0.0) | guess) for guess in guesses]
         rounding = 1e-15 * (len(errors) + abs(np.ravel(self.likelihood.log_constant(self.given | guesses[0]))[0]))
-        point = climb_from_each(log_density, starts, rounding=10 * rounding, tolerance=1e-11)[0].point
-        return {name: float(value) for name, value in self.at(list(point))[0].items()}
+        return self._highest(log_density, guesses, rounding=10 * rounding)

@@ -15,13 +15,18 @@ from scipy import sparse
 from bayesreg.data.rows import Rows
 from bayesreg.data.series import Order, in_steps
 from bayesreg.direct.integrators.lattice import highest_node
-from bayesreg.direct.integrators.peak import climb, climb_from_each
+from bayesreg.direct.integrators.peak import LogDensity, climb, climb_from_each
 from bayesreg.direct.priors import scale_density
 from bayesreg.direct.terms import noise as shape
 from bayesreg.direct.terms.noise import NoiseValues, relative_sds, scale_of
 from bayesreg.direct.theta import Values
 from bayesreg.model.layout import Layout
 from bayesreg.model.noise import CV, RHO
+
+
+def at_points(values: NoiseValues, part: slice) -> NoiseValues:
+    """Those of some of the points, as columns."""
+    return {name: own if isinstance(own, float) else own[part, None] for name, own in values.items()}
 
 
 class Whitening(NamedTuple):
@@ -130,6 +135,9 @@ class Noise:
             log_jacobian = log_jacobian + change
         return values, log_jacobian
 
+    def at_one_point(self, point: np.ndarray) -> dict[str, float]:
+        return {name: float(value) for name, value in self.at(list(point))[0].items()}
+
     def coordinates_of(self, values: NoiseValues) -> np.ndarray:
         """For a start."""
         found = []
@@ -182,6 +190,9 @@ class Noise:
         def log_density(coordinates: Sequence[np.ndarray]) -> Values:
             return np.ravel(self.log_density_at(self.at([own[:, None] for own in coordinates])[0], fitted))
 
-        starts = [self.coordinates_of(dict.fromkeys(model.noise_shape, 0.0) | own) for own in guesses]
-        point = climb_from_each(log_density, starts, rounding=1e-14 * n, tolerance=1e-11)[0].point
-        return {name: float(value) for name, value in self.at(list(point))[0].items()}
+        return self._highest(log_density, guesses, rounding=1e-14 * n)
+
+    def _highest(self, log_density: LogDensity, guesses: Sequence[NoiseValues], rounding: float) -> dict[str, float]:
+        """The best peak that any guess leads to. The noise starts with no shape."""
+        starts = [self.coordinates_of({**dict.fromkeys(self.model.noise_shape, 0.0), **own}) for own in guesses]
+        return self.at_one_point(climb_from_each(log_density, starts, rounding=rounding, tolerance=1e-11)[0].point)

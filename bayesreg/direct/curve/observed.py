@@ -54,7 +54,7 @@ def sharpened(mode: CurveMode) -> CurveMode:
         if not (is_inside and np.linalg.norm(left) < np.linalg.norm(white) / 2 < 0.05):
             break
         point, white = moved, left
-    noise = {name: float(value) for name, value in score.noise.at(list(point[score.size :]))[0].items()}
+    noise = score.noise.at_one_point(point[score.size :])
     fitted = mode.fit.curve.values(point[: score.size])
     is_level = bool(np.linalg.norm(white) < 1e-4)
     fit, rss = mode.fit.at(noise, fitted), mode.fit.rss(fitted)

@@ -8,19 +8,19 @@ from scipy import special
 
 from bayesreg.direct.curve.coordinates import Coordinates
 from bayesreg.direct.curve.survey import Basin, Survey
-from bayesreg.direct.curve.weighted import WeightedDraws, held_as_draws
+from bayesreg.direct.curve.weighted import LEAST_WEIGHT, WeightedDraws, held_as_draws
 from bayesreg.direct.families.draws import FamilyDraws
 from bayesreg.direct.families.tails import degrees_of_freedom
 from bayesreg.direct.integrators.importance import PROMISED_ERROR
 from bayesreg.direct.integrators.peak import Peak, climb
 from bayesreg.direct.integrators.repeats import Checked, integrate_checked
+from bayesreg.direct.integrators.sobol import power_of_two
 from bayesreg.errors import ConvergenceError
 from bayesreg.model.layout import Layout
 from bayesreg.results.regions import shares_note
 
 # Points times rows: as many as are quick, and as many as are worth waiting for.
 _QUICK_CELLS, _MOST_CELLS = 2e6, 3e8
-_LEAST_WEIGHT = 1e-12
 
 
 def _peaks(space: Coordinates) -> list[Peak]:
@@ -39,21 +39,17 @@ def _peaks(space: Coordinates) -> list[Peak]:
     return sorted(found, key=lambda peak: -peak.log_mass) or [fallback]
 
 
-def _count(cells: float, n: int, least: int, most: int) -> int:
-    return 2 ** round(math.log2(min(max(cells / n, least), most)))
-
-
 def _integrate(basin: Basin, has_moments: np.ndarray, is_main: bool) -> Checked:
     space, n = Coordinates(basin), len(basin.peaks[0].fit.rows)
     # In other families no parameter is integrated out in closed form, so as even a result takes more points.
-    least = _count(_QUICK_CELLS, n, 512, 4096 if space.fit.model.is_gaussian else 8192) if is_main else 512
+    least = power_of_two(_QUICK_CELLS / n, 512, 4096 if space.fit.model.is_gaussian else 8192) if is_main else 512
     return integrate_checked(
         space.log_density,
         _peaks(space),
         space.with_parameters,
         has_moments,
         least,
-        _count(_MOST_CELLS, n, 2048, 1 << 16),
+        power_of_two(_MOST_CELLS / n, 2048, 1 << 16),
     )
 
 
@@ -73,7 +69,7 @@ def by_weights(survey: Survey, printed: Layout) -> WeightedDraws:
             "or give firmer priors to the parameters that the data say little about."
         )
     weights = np.concatenate([share * piece.weights for share, piece in zip(shares, pieces)])
-    values, used = np.concatenate([piece.values for piece in pieces]), weights > _LEAST_WEIGHT
+    values, used = np.concatenate([piece.values for piece in pieces]), weights > LEAST_WEIGHT
     notes = [*shares_note(model, [basin.region for basin in basins], shares), held_as_draws(weights[used], error)]
     weights = weights[used] / weights[used].sum()
     kind = WeightedDraws if model.is_gaussian else FamilyDraws

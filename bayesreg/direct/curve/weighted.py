@@ -17,6 +17,9 @@ from bayesreg.model.layout import CurveLayout, Layout
 from bayesreg.model.noise import RHO
 from bayesreg.results.route import Marginals, Route, blocks, mask_covariance
 
+# A draw with less weight is not kept.
+LEAST_WEIGHT = 1e-12
+
 
 def held_as_draws(weights: np.ndarray, error: float) -> str:
     count = f"{len(weights):,} weighted draws"

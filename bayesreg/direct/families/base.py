@@ -30,6 +30,8 @@ class Distribution(ABC):
     """log p(y) is the sum of a kernel, and a constant that depends on neither the centre nor the sd."""
 
     natural_link: ClassVar[str]
+    # Roughly the nanoseconds that the kernel takes for a row.
+    cost: ClassVar[float] = 4.0
 
     @abstractmethod
     def log_kernel(self, y: np.ndarray, given: Given) -> np.ndarray:

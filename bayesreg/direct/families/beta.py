@@ -14,6 +14,7 @@ def _shapes(given: Given) -> tuple[np.ndarray, np.ndarray]:
 
 class Beta(Distribution):
     natural_link = "logit"
+    cost = 50.0
 
     def log_kernel(self, y: np.ndarray, given: Given) -> np.ndarray:
         a, b = _shapes(given)

@@ -15,11 +15,11 @@ from bayesreg.direct.families.likelihood import Likelihood, given_at, possible
 from bayesreg.direct.families.links import LINKS
 from bayesreg.direct.families.predictive import FamilyMixture
 from bayesreg.direct.integrators.sobol import run_of
-from bayesreg.direct.linear.posterior import linear_values
+from bayesreg.direct.linear.posterior import linear_draws, linear_values
 from bayesreg.direct.marginals import StudentT, WeightedMarginals
 from bayesreg.direct.terms.groups import printed_root
 from bayesreg.direct.terms.noise import NoiseValues, with_sigma
-from bayesreg.direct.terms.smooths import growth, growth_draws
+from bayesreg.direct.terms.smooths import growth
 from bayesreg.model.families import IDENTITY
 from bayesreg.model.layout import Layout, LinearLayout
 from bayesreg.results.route import Marginals, Mode, blocks
@@ -99,18 +99,9 @@ class FamilyDraws(WeightedDraws):
         return super().function_draws(rows, draws)
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        model, predictors, rng = self.model, self._known_predictors(rows, draws), rng or np.random.default_rng(0)
-        theta = model.printed_theta(draws)
-        for grouping in model.pooled:
-            own = rows.groups.get(grouping.name)
-            if own and (is_new := own.labels.codes_among(grouping.levels) < 0).any():
-                white = rng.standard_normal((len(draws), grouping.n_columns, len(own.labels.levels)))
-                effects = (printed_root(grouping, theta) @ white)[:, :, own.labels.codes[is_new]]
-                predictors[:, is_new] += (effects * own.Z[is_new].T).sum(axis=1)
-        for name, beyond in rows.smooths.items():
-            if beyond:
-                predictors += theta[name][:, None] * growth_draws(beyond, len(draws), rng)
-        return means_of(self.model, predictors)
+        if isinstance(self.model, LinearLayout):
+            return means_of(self.model, linear_draws(self.model, rows, draws, rng or np.random.default_rng(0)))
+        return means_of(self.model, super().function_draws(rows, draws))
 
     @cached_property
     def _scores(self) -> np.ndarray:
@@ -156,7 +147,9 @@ class FamilyDraws(WeightedDraws):
         return run_of(self.weights, slice(0, _COMPONENTS))
 
     @np.errstate(all="ignore")
-    def _from_fewer_draws(self, rows: Rows, predictors: np.ndarray) -> tuple[FamilyMixture, np.ndarray]:
+    def _from_fewer_draws(
+        self, rows: Rows, predictors: np.ndarray, means: np.ndarray
+    ) -> tuple[FamilyMixture, np.ndarray]:
         """Observations from some draws, moved to have the spread and the mean of all; and each row's stretch."""
         (chosen, weights), model = self._components, self.model
         centre, own_centre = self.weights @ predictors, weights @ predictors[chosen]
@@ -167,18 +160,18 @@ class FamilyDraws(WeightedDraws):
         some = centre + stretch * gaps
         if model.link != IDENTITY:
             here, above = (weights @ means_of(model, some + step) for step in (0, 1e-4))
-            shift = 1e-4 * (self.weights @ means_of(model, predictors) - here) / (above - here)
+            shift = 1e-4 * (self.weights @ means - here) / (above - here)
             some += np.clip(np.nan_to_num(shift), -0.5, 0.5)
         noise = {name: np.take(own, chosen) for name, own in self._noise.items()}
         return observations(model, rows, some, noise, weights), stretch
 
     @np.errstate(all="ignore")
     def _observations(
-        self, rows: Rows, predictors: np.ndarray, orders: np.ndarray
+        self, rows: Rows, predictors: np.ndarray, means: np.ndarray, orders: np.ndarray
     ) -> list[tuple[slice, FamilyMixture]]:
         """For runs of rows. A row is given all the draws if it has a long tail, or if fewer will not do."""
         whole = replace(observations(self.model, rows, predictors, self._noise, self.weights), orders=orders)
-        fewer, stretch = self._from_fewer_draws(rows, predictors)
+        fewer, stretch = self._from_fewer_draws(rows, predictors, means)
         changes = np.nan_to_num([stretch - 1, fewer.moments()[1] / whole.moments()[1] - 1])
         needs_all = (orders < _LONG_TAIL) | (np.abs(changes) > _MOST_CHANGE).any(axis=0)
         runs = starmap(slice, pairwise([0, *np.flatnonzero(np.diff(needs_all)) + 1, len(rows)]))
@@ -191,7 +184,7 @@ class FamilyDraws(WeightedDraws):
             runs: Sequence[tuple[slice, FamilyMixture | None]] = [(slice(None), None)]
             if weights is not None:
                 piece = replace(piece, weights=weights[part])
-                runs = self._observations(piece, predictors, np.minimum(orders, self.df))
+                runs = self._observations(piece, predictors, means, np.minimum(orders, self.df))
             for run, observation in runs:
                 yield self._marginals(means[:, run], orders[run], self.model.link != IDENTITY), observation
 

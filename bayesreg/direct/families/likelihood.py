@@ -37,6 +37,10 @@ def _beside_rows(values: Values) -> Values:
     return values[..., None] if isinstance(values, np.ndarray) and values.ndim else values
 
 
+def _own_parameter(model: Layout, values: NoiseValues) -> Values:
+    return _beside_rows(values[model.family.parameter]) if model.family.parameter else np.nan
+
+
 def possible(model: Layout, predictors: np.ndarray) -> np.ndarray:
     """Some links can give a mean that cannot be. This moves it to the edge of its range."""
     if model.family.has_sigma:
@@ -53,9 +57,8 @@ def given_at(model: Layout, rows: Rows, predictor: np.ndarray, values: NoiseValu
         sd, relative = _beside_rows(scale_of(model, values)), relative_sds(model, values, rows, predictor)
         sd = sd if relative is None else sd * relative
         sd = sd if rows.weights is None else sd / np.sqrt(rows.weights)
-    own = _beside_rows(values[model.family.parameter]) if model.family.parameter else np.nan
     centre = relinked(predictor, model.link, DISTRIBUTIONS[model.family.name].natural_link)
-    return Given(centre, sd, own, 1.0 if rows.trials is None else rows.trials)
+    return Given(centre, sd, _own_parameter(model, values), 1.0 if rows.trials is None else rows.trials)
 
 
 class Likelihood:
@@ -95,9 +98,6 @@ class Likelihood:
         tally = np.bincount(y.astype(np.intp), counts)
         return np.flatnonzero(tally).astype(float), 1.0, tally[tally > 0]
 
-    def _own(self, values: NoiseValues) -> Values:
-        return _beside_rows(values[self.model.family.parameter]) if self.model.family.parameter else np.nan
-
     @cached_property
     def _fixed_constant(self) -> Values:
         y, trials, counts = self._distinct
@@ -108,7 +108,7 @@ class Likelihood:
         if not self.model.family.parameter:
             return self._fixed_constant
         y, trials, counts = self._distinct
-        return (self.distribution.log_constant(y, self._own(values), trials) * counts).sum(axis=-1)
+        return (self.distribution.log_constant(y, _own_parameter(self.model, values), trials) * counts).sum(axis=-1)
 
     def total(self, predictor: np.ndarray, values: NoiseValues) -> Values:
         return self.log_kernels(predictor, values).sum(axis=-1) + self.log_constant(values)
@@ -116,7 +116,7 @@ class Likelihood:
     def log_densities(self, predictor: np.ndarray, values: NoiseValues) -> np.ndarray:
         """Of each row."""
         trials = 1.0 if self.rows.trials is None else self.rows.trials
-        constants = self.distribution.log_constant(self.rows.y, self._own(values), trials)
+        constants = self.distribution.log_constant(self.rows.y, _own_parameter(self.model, values), trials)
         return self.log_kernels(predictor, values) + np.where(self.sides == 0, constants, 0)
 
     def units(self, predictor: np.ndarray, values: NoiseValues) -> Values:

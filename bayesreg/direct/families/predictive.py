@@ -116,6 +116,7 @@ class FamilyMixture:
 
         return invert_cdf(curve, prob, guess, *self._bracket(prob, guess, step + 1e-300))
 
+    @cached_property
     def _sketch(self) -> "FamilyMixture":
         """A few components, for a first answer. They are spread evenly, by weight, over the first row's means."""
         order = np.argsort(np.broadcast_to(self.given.centre, (len(self), len(self.weights)))[0])
@@ -128,7 +129,7 @@ class FamilyMixture:
         centre, spread = self._bulk
         guess, step = centre + special.ndtri(prob) * spread, spread / 2
         if len(self.weights) > 4 * _SKETCHED:
-            guess, step = self._sketch()._on_line(prob), spread / 16
+            guess, step = self._sketch._on_line(prob), spread / 16
         return self._whole_quantile(prob, guess, step) if self.is_discrete else self._quantile(prob, guess, step)
 
     @np.errstate(all="ignore")

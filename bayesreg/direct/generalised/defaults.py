@@ -43,8 +43,7 @@ def _constant_columns(design: np.ndarray, ones: np.ndarray, terms: Sequence[str]
 
 
 def _scaled_prior(model: Linear, basis: Basis, summary: Summary, level: float, sd: float) -> ScaledPrior:
-    pooled, first = summary.pooled_rows()[:, :-1], int(model.intercept is not False)
-    pooled[0, 1:] += pooled[0, 0] * summary.shift[:-1]
+    pooled, first = summary.unshifted_rows()[:, :-1], int(model.intercept is not False)
     ones, design = pooled[:, 0], pooled[:, 1 - first :]
     size, lower_order = design.shape[1], basis.lower_order_columns
     constant = [0] if first else _constant_columns(design, ones, basis.terms[: len(lower_order)])

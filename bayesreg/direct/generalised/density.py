@@ -135,7 +135,7 @@ class Density:
     def cost(self) -> float:
         """Roughly the nanoseconds that a point takes."""
         frame, design = self.frame, (self.subsample or self.frame.joint).design
-        per_row = 4.0 if design.model.family.name != "beta" else 50.0
+        per_row = frame.joint.likelihood.distribution.cost
         if levels := design.levels:
             per_row *= len(hermite_rule(self.nodes, len(levels.Z)).nodes) + (12 if self.nodes > 5 else 1)
         factorising = 0 if frame.is_static else design.size**2 * (design.size / 20 + design.model.n_effects / 10 + 5)

@@ -75,8 +75,7 @@ def _whitening(
     size = len(model.names)
     if not len(plain):
         return np.eye(size)
-    data = summary.pooled_rows()[:, :-1]
-    data[0, 1:] += data[0, 0] * summary.shift[:-1]
+    data = summary.unshifted_rows()[:, :-1]
     rows = np.vstack([data[:, data.shape[1] - size :] / sd, *(own.rows for own in priors)])[:, plain]
     upper = triangular(np.vstack([rows, np.diag(1e-14 * np.linalg.norm(rows, axis=0) + 1e-150)]))
     whitening = np.eye(size)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesreg.direct.curve.weighted import held_as_draws
+from bayesreg.direct.curve.weighted import LEAST_WEIGHT, held_as_draws
 from bayesreg.direct.families.draws import FamilyDraws
 from bayesreg.direct.generalised.centring import (
     ROUNDING,
@@ -27,6 +27,7 @@ from bayesreg.direct.integrators.importance import PROMISED_ERROR
 from bayesreg.direct.integrators.peak import Peak, climb
 from bayesreg.direct.integrators.points import resampled
 from bayesreg.direct.integrators.repeats import Checked, integrate_checked, integrate_estimated
+from bayesreg.direct.integrators.sobol import power_of_two
 from bayesreg.errors import ConvergenceError, listing
 from bayesreg.model.layout import LinearLayout
 
@@ -39,7 +40,6 @@ _LEAST_POINTS, _MOST_CELLS = 4096, 1.5e7
 # In logs below the highest mode.
 _RIVAL = 10.0
 _FAR_IN_THE_PRIOR = 3.0
-_LEAST_WEIGHT = 1e-12
 
 
 def require_within_reach(model: LinearLayout) -> None:
@@ -56,10 +56,6 @@ def require_within_reach(model: LinearLayout) -> None:
         raise no_direct_route(
             f"each level of {largest.name!r} has {largest.n_columns} effects, and the limit is {MOST_COLUMNS_THAT_VARY}"
         )
-
-
-def _power_of_two(wanted: float, least: int, most: int) -> int:
-    return 2 ** round(math.log2(min(max(wanted, least), most)))
 
 
 def _peaks(sampler: Sampler, of_theta: Peak, rivals: Sequence[Point]) -> list[Peak]:
@@ -88,8 +84,8 @@ def _integrated(density: Density, of_theta: Peak, rivals: Sequence[Point], is_wa
         sampler.with_quantities,
         np.pad(is_watched, (0, sampler.size)),
     )
-    least = _power_of_two(_QUICK / density.cost, _LEAST_POINTS, 1 << 14)
-    most = _power_of_two(min(_WORTHWHILE / density.cost, _MOST_CELLS / sampler.size), 2 * least, 1 << 19)
+    least = power_of_two(_QUICK / density.cost, _LEAST_POINTS, 1 << 14)
+    most = power_of_two(min(_WORTHWHILE / density.cost, _MOST_CELLS / sampler.size), 2 * least, 1 << 19)
     if isinstance(sampler, WideSampler) or density.cost > _COSTLY:
         return integrate_estimated(*problem, least, most)
     return integrate_checked(*problem, least // 2, min(most // 8, 1 << 16))
@@ -145,7 +141,7 @@ def by_weights(joint: Joint, df: float, notes: Sequence[str]) -> FamilyDraws:
     else:
         raise no_direct_route("the effects of some groups are too far from normal to integrate one by one")
 
-    used = found.weights > _LEAST_WEIGHT
+    used = found.weights > LEAST_WEIGHT
     values, weights = found.values[used], found.weights[used] / found.weights[used].sum()
     parameters = np.empty((len(values), len(model.parameter_names)))
     spans = [

@@ -1,5 +1,6 @@
 """Points that fill the unit cube evenly."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -7,6 +8,11 @@ import numpy as np
 # Scrambling takes longer than making so few numbers, so they are kept.
 _MOST_KEPT = 1 << 16
 _RUN = 64
+
+
+def power_of_two(wanted: float, least: int, most: int) -> int:
+    """A count of points, since they are most even in powers of two."""
+    return 2 ** round(math.log2(min(max(wanted, least), most)))
 
 
 def _scrambled(n: int, size: int, seed: int) -> np.ndarray:

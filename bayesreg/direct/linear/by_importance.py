@@ -9,6 +9,7 @@ from bayesreg.direct.integrators.importance import PROMISED_ERROR, WANTED_ERROR,
 from bayesreg.direct.integrators.peak import Peak, climb_from_each
 from bayesreg.direct.integrators.points import Error, WeightedPoints, resampled
 from bayesreg.direct.integrators.proposal import Proposal
+from bayesreg.direct.integrators.sobol import power_of_two
 from bayesreg.direct.linear.propriety import Tails
 from bayesreg.direct.linear.space import OrthogonalSpace, ThetaSpace
 from bayesreg.direct.linear.starts import starts_of
@@ -28,10 +29,6 @@ _MIXTURE_ERROR = 0.008
 _MANY_COMPONENTS = 2048
 _MOST_ERROR_IN_AN_SD = 0.15
 _LEAST_WEIGHT = 1e-100
-
-
-def _power_of_two(wanted: float, least: int, most: int) -> int:
-    return 2 ** round(math.log2(min(max(wanted, least), most)))
 
 
 def _peaks(space: ThetaSpace) -> list[Peak]:
@@ -80,7 +77,7 @@ class ByImportance(OnPoints):
 
     def __init__(self, space: ThetaSpace, tails: Tails) -> None:
         self.tails, cost = tails, space.solver.cost
-        most = _power_of_two(1e11 / cost, 4096, 1 << 18)
+        most = power_of_two(1e11 / cost, 4096, 1 << 18)
         for self.space, integration in _integrations(space, most):
             # The mixture owes nothing to how θ is printed, so that shifting a column changes no prediction.
             self.sample, error = integration.until_accurate(partial(self._watched, printed=False), most)
@@ -88,7 +85,7 @@ class ByImportance(OnPoints):
                 break
         _require_accurate(space.model, error, self.sample, _MOST_ERROR_IN_AN_SD)
         self.log_normaliser, self.values = self.sample.log_integral, self._values(self.sample, printed=False)
-        self.components, self.weights, of_mixture = self._mixture(_power_of_two(1e7 / cost, 64, 256), error)
+        self.components, self.weights, of_mixture = self._mixture(power_of_two(1e7 / cost, 64, 256), error)
         for_printing, of_printed = self.sample, error
         if any(grouping.centres.any() for grouping in space.model.pooled):
             # Far from its centre, a correlation is all but ±1, and its tiny sd comes from rare values.
@@ -168,7 +165,7 @@ class ByImportance(OnPoints):
 
     def draw(self, n: int, rng: np.random.Generator) -> Theta:
         """Each distinct point needs a factorisation, so where those are costly the draws share fewer points."""
-        count = _power_of_two(5e9 / self.space.solver.cost, 256, len(self.sample))
+        count = power_of_two(5e9 / self.space.solver.cost, 256, len(self.sample))
         weights = self._balanced(slice(0, count)) if count < len(self.sample) else self.sample.weights
         return self.space.theta(list(self.sample.points[:, resampled(weights, n, rng)]))
 
@@ -184,4 +181,4 @@ def _disagreement(mean: np.ndarray, variance: np.ndarray, weights: np.ndarray, s
 def rough_points(space: ThetaSpace) -> WeightedPoints:
     """A few, with no promise on their error."""
     proposal = Proposal.around(space.log_density, _peaks(space))
-    return WeightedPoints.of(space.log_density, proposal.points(0, _power_of_two(1e7 / space.solver.cost, 64, 1024)))
+    return WeightedPoints.of(space.log_density, proposal.points(0, power_of_two(1e7 / space.solver.cost, 64, 1024)))

@@ -53,6 +53,23 @@ def linear_values(model: LinearLayout, rows: Rows, values: np.ndarray) -> np.nda
     return function if rows.offset is None else function + rows.offset
 
 
+def linear_draws(model: LinearLayout, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The same, with a draw of each new level's effects, and of each smooth's growth past its knots."""
+    values = linear_values(model, rows, draws)
+    printed = model.printed_theta(draws)
+    for name, beyond in rows.smooths.items():
+        if beyond:
+            values += printed[name][:, None] * growth_draws(beyond, len(draws), rng)
+    for grouping in model.pooled:
+        own = rows.groups.get(grouping.name)
+        if own and (is_new := own.labels.codes_among(grouping.levels) < 0).any():
+            new, codes = np.unique(own.labels.codes[is_new], return_inverse=True)
+            white = rng.standard_normal((len(draws), grouping.n_columns, len(new)))
+            effects = groups.printed_root(grouping, printed) @ white
+            values[:, is_new] += np.einsum("dci,ic->di", effects[:, :, codes], own.Z[is_new])
+    return values
+
+
 def _weigh(space: ThetaSpace, tails: Tails, kept: KeptPoints | None) -> Weighing:
     if kept:
         return Restored(space, tails, kept)
@@ -207,19 +224,7 @@ class LinearPosterior(Route):
         return np.column_stack([Components(self.solver, theta, n).draw(rng), *columns])
 
     def function_draws(self, rows: Rows, draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        values = linear_values(self.model, rows, draws)
-        printed = self.model.printed_theta(draws)
-        for name, beyond in rows.smooths.items():
-            if beyond:
-                values += printed[name][:, None] * growth_draws(beyond, len(draws), rng)
-        for grouping in self.model.pooled:
-            own = rows.groups.get(grouping.name)
-            if own and (is_new := own.labels.codes_among(grouping.levels) < 0).any():
-                new, codes = np.unique(own.labels.codes[is_new], return_inverse=True)
-                white = rng.standard_normal((len(draws), grouping.n_columns, len(new)))
-                effects = groups.printed_root(grouping, printed) @ white
-                values[:, is_new] += np.einsum("dci,ic->di", effects[:, :, codes], own.Z[is_new])
-        return values
+        return linear_draws(self.model, rows, draws, rng)
 
     @property
     def log_normaliser(self) -> float:  # type: ignore[override]

@@ -61,6 +61,12 @@ class Summary:
         rows[0] *= math.sqrt(self.total)
         return rows
 
+    def unshifted_rows(self) -> np.ndarray:
+        """The same, measured from zero."""
+        rows = self.pooled_rows()
+        rows[0, 1:] += rows[0, 0] * self.shift
+        return rows
+
     def norms(self) -> tuple[np.ndarray, np.ndarray]:
         """The weighted length of each column of D, measured from `shift` and from zero."""
         scatter = np.einsum("ij,ij->j", self.factor, self.factor)
